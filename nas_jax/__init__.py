@@ -1,0 +1,30 @@
+"""Labelled images in; a searched, trained and saved CNN out."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nas_jax.api import evaluate, predict, search, train
+from nas_jax.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from nas_jax.architecture import Architecture
+    from nas_jax.model import Model
+
+__all__ = [
+    "Architecture",
+    "InputError",
+    "Model",
+    "RunError",
+    "evaluate",
+    "predict",
+    "search",
+    "train",
+]
+
+_LAZY = {"Architecture": "nas_jax.architecture", "Model": "nas_jax.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,3 @@
+from nas_jax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,50 @@
+"""Immutable, hashable descriptions of networks and their recipes."""
+
+from nas_jax.architecture.layers import (
+    Activation,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalPool,
+    Head,
+    Norm,
+    PadChannels,
+    Pool,
+    Shape,
+    Weight,
+    edges,
+)
+from nas_jax.architecture.layout import Layout, Placed, lay_out
+from nas_jax.architecture.recipe import Candidate, Recipe
+from nas_jax.architecture.text import from_json, parse, to_json, to_text
+from nas_jax.architecture.tree import Add, Architecture, Concat, Leaf, Part, Sequence
+
+__all__ = [
+    "Activation",
+    "Add",
+    "Architecture",
+    "Candidate",
+    "Concat",
+    "Conv",
+    "Dense",
+    "Dropout",
+    "GlobalPool",
+    "Head",
+    "Layout",
+    "Leaf",
+    "Norm",
+    "PadChannels",
+    "Part",
+    "Placed",
+    "Pool",
+    "Recipe",
+    "Sequence",
+    "Shape",
+    "Weight",
+    "edges",
+    "from_json",
+    "lay_out",
+    "parse",
+    "to_json",
+    "to_text",
+]

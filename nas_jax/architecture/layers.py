@@ -1,0 +1,214 @@
+"""The leaves of an architecture. Each knows its output shape, its weights and its cost."""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
+
+import msgspec
+
+from nas_jax.errors import InputError
+
+Shape = tuple[int, ...]
+"""Of one example: (height, width, channels) for a map, or (features,) for a vector."""
+
+Padding = int | Literal["same"]
+Initializer = Literal["xavier", "he", "he_out"]
+Reduction = Literal["max", "average"]
+ActivationName = Literal["relu", "elu", "selu", "tanh", "gelu", "silu"]
+
+
+class Weight(NamedTuple):
+    """One array of a layer. It starts as `constant + spread * noise`."""
+
+    shape: Shape
+    constant: float = 0.0
+    spread: float = 0.0
+    noise: Literal["uniform", "normal"] = "uniform"
+    trained: bool = True
+
+
+class Node(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Any part of an architecture: immutable, hashable and equal by value."""
+
+
+class Layer(Node, frozen=True):
+    """A leaf. Subclasses override what differs from passing the input through."""
+
+    smallest: ClassVar[dict[str, int]] = {}
+
+    def __post_init__(self) -> None:
+        for field, least in self.smallest.items():
+            value = getattr(self, field)
+            if value != "same" and value < least:
+                raise InputError(f"{field} must be at least {least}, not {value}")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return {}
+
+    def flops(self, shape: Shape) -> int:
+        """Two for each multiply-add of the direct algorithm, in one example's forward pass."""
+        return 0
+
+
+class Conv(Layer, frozen=True, tag="conv"):
+    """A square convolution. "same" padding puts any odd zero at the bottom and right."""
+
+    channels: int
+    kernel: int = 3
+    stride: int = 1
+    padding: Padding = "same"
+    bias: bool = False
+    init: Initializer = "xavier"
+
+    smallest: ClassVar = {"channels": 1, "kernel": 1, "stride": 1, "padding": 0}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return *_slide(shape, self.kernel, self.stride, self.padding), self.channels
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return _affine((self.kernel, self.kernel, shape[-1], self.channels), self.init, self.bias)
+
+    def flops(self, shape: Shape) -> int:
+        return 2 * math.prod(self.output_shape(shape)) * self.kernel**2 * shape[-1]
+
+
+class Norm(Layer, frozen=True, tag="norm"):
+    """Batch normalisation of each channel."""
+
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        if not 0 < self.epsilon < 1:
+            raise InputError(f"epsilon must lie between 0 and 1, not {self.epsilon}")
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return {
+            "scale": Weight(shape[-1:], 1.0),
+            "bias": Weight(shape[-1:]),
+            "mean": Weight(shape[-1:], trained=False),
+            "variance": Weight(shape[-1:], 1.0, trained=False),
+        }
+
+
+class Activation(Layer, frozen=True, tag="activation"):
+    function: ActivationName = "relu"
+
+    def __post_init__(self) -> None:
+        _require_choice("function", self.function, ActivationName)
+
+
+class Pool(Layer, frozen=True, tag="pool"):
+    """A square pool. Padding never wins a maximum and never counts in an average."""
+
+    kind: Reduction = "max"
+    kernel: int = 3
+    stride: int = 2
+    padding: Padding = 0
+
+    smallest: ClassVar = {"kernel": 1, "stride": 1, "padding": 0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_choice("kind", self.kind, Reduction)
+        if self.padding != "same" and 2 * self.padding > self.kernel:
+            raise InputError("a pool's padding must be at most half its kernel")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return *_slide(shape, self.kernel, self.stride, self.padding), shape[-1]
+
+
+class GlobalPool(Layer, frozen=True, tag="global_pool"):
+    kind: Reduction = "average"
+
+    def __post_init__(self) -> None:
+        _require_choice("kind", self.kind, Reduction)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        _require_map(shape)
+        return shape[-1:]
+
+
+class Dropout(Layer, frozen=True, tag="dropout"):
+    rate: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rate < 1:
+            raise InputError(f"rate must be at least 0 and below 1, not {self.rate}")
+
+
+class PadChannels(Layer, frozen=True, tag="pad_channels"):
+    """Appends `extra` channels of zeros, as a shortcut with no weights does."""
+
+    extra: int
+
+    smallest: ClassVar = {"extra": 0}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return *shape[:-1], shape[-1] + self.extra
+
+
+class Dense(Layer, frozen=True, tag="dense"):
+    """A fully connected layer. A map is flattened by row, then column, then channel."""
+
+    units: int
+    bias: bool = False
+    init: Initializer = "xavier"
+
+    smallest: ClassVar = {"units": 1}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.units,)
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return _affine((math.prod(shape), self.units), self.init, self.bias)
+
+    def flops(self, shape: Shape) -> int:
+        return 2 * math.prod(shape) * self.units
+
+
+class Head(Node, frozen=True, tag="head"):
+    """The output layer, whose width is the data's number of classes."""
+
+    bias: bool = True
+    init: Initializer = "xavier"
+
+    def layer(self, classes: int) -> Dense:
+        return Dense(classes, self.bias, self.init)
+
+
+def edges(size: int, kernel: int, stride: int, padding: Padding) -> tuple[int, int]:
+    """The padding before and after one axis."""
+    if padding != "same":
+        return padding, padding
+    total = max((-(-size // stride) - 1) * stride + kernel - size, 0)
+    return total // 2, total - total // 2
+
+
+def _slide(shape: Shape, kernel: int, stride: int, padding: Padding) -> Shape:
+    _require_map(shape)
+    padded = [size + sum(edges(size, kernel, stride, padding)) for size in shape[:2]]
+    if min(padded) < kernel:
+        raise InputError(f"its {kernel}x{kernel} window exceeds its {shape[0]}x{shape[1]} input")
+    return tuple((size - kernel) // stride + 1 for size in padded)
+
+
+def _affine(shape: Shape, init: Initializer, bias: bool) -> dict[str, Weight]:
+    fan_in, fan_out = math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]
+    kernel = {
+        "xavier": Weight(shape, spread=math.sqrt(6 / (fan_in + fan_out))),
+        "he": Weight(shape, spread=math.sqrt(2 / fan_in), noise="normal"),
+        "he_out": Weight(shape, spread=math.sqrt(2 / fan_out), noise="normal"),
+    }[init]
+    return {"kernel": kernel} | ({"bias": Weight(shape[-1:])} if bias else {})
+
+
+def _require_map(shape: Shape) -> None:
+    if len(shape) != 3:
+        raise InputError("it needs a map, but a dense layer or global pool has made a vector")
+
+
+def _require_choice(field: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise InputError(f"{field} must be one of {', '.join(get_args(choices))}, not {value!r}")

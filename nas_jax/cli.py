@@ -1,0 +1,154 @@
+"""The `nas-jax` command: flags in, one call of the API, text out."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+from absl import flags
+
+from nas_jax import api
+from nas_jax.errors import InputError, RunError
+from nas_jax.files import json_text
+from nas_jax.options import SearchOptions, TrainOptions, require_known
+
+if TYPE_CHECKING:
+    from nas_jax.runs.records import Outcome
+
+DATA = {"data": "digits (the default), an .npz file or a TFDS name"}
+WORKDIR = {"workdir": "the run's folder; the same command on it resumes"}
+MODEL = {"model": "a model's folder, or the run folder that holds it"}
+
+
+def _search(**given: Any) -> str:
+    return _summary(api.search(**given), given["workdir"])
+
+
+def _train(**given: Any) -> str:
+    return _summary(api.train(from_run=given.pop("from", None), **given), given["workdir"])
+
+
+def _predict(**given: Any) -> str:
+    return api.predict(**given).to_csv().removesuffix("\n")
+
+
+def _evaluate(json: bool = False, **given: Any) -> str:
+    result = api.evaluate(**given)
+    if json:
+        return json_text(result)
+    left_out = f"\nLeft out {result.left_out} that the model was trained or selected on"
+    return f"Accuracy {result.accuracy:.2%} on {result.images} images{left_out * bool(result.left_out)}"
+
+
+def _summary(outcome: Outcome, workdir: str) -> str:
+    rows = {"Architecture": outcome.architecture, "Parameters": f"{outcome.parameters:,}"}
+    if search := outcome.search:
+        rows["Search"] = (
+            f"{search.trials} trials over {search.iterations} iterations; "
+            f"the winner's trial scored {search.validation_accuracy:.2%} on validation"
+        )
+    rows["Validation accuracy"] = f"{outcome.validation_accuracy:.2%}"
+    rows["Test accuracy"] = f"{outcome.test_accuracy:.2%} on {outcome.test_images} images"
+    rows["Model"] = os.path.join(workdir, "model")
+    return "\n".join(f"{name:<21}{value}" for name, value in rows.items())
+
+
+def _help_of(options: type[msgspec.Struct]) -> dict[str, str]:
+    fields = msgspec.json.schema(options)["$defs"][options.__name__]["properties"]
+    inherited = options.__mro__[1].__struct_fields__  # type: ignore[attr-defined]
+    return {
+        name: fields[name]["description"] for name in sorted(fields, key=inherited.__contains__)
+    }
+
+
+class Verb(NamedTuple):
+    purpose: str
+    run: Callable[..., str]
+    flags: dict[str, str]  # the first is required
+
+
+VERBS = {
+    "search": Verb(
+        "search for a network, train the winner and save it",
+        _search,
+        WORKDIR | DATA | _help_of(SearchOptions),
+    ),
+    "train": Verb(
+        "train one network and save it",
+        _train,
+        WORKDIR
+        | DATA
+        | {
+            "arch": 'the network: text such as "C32k3 M C64k5 A F100", or a .json file',
+            "from": "a search's folder, whose winner is trained with its recipe",
+        }
+        | _help_of(TrainOptions),
+    ),
+    "predict": Verb("label images with a saved model, as CSV", _predict, MODEL | DATA),
+    "evaluate": Verb(
+        "score a saved model on images that it has not seen",
+        _evaluate,
+        MODEL | DATA | {"json": "print JSON, with the confusion matrix"},
+    ),
+}
+
+
+def _usage(name: str | None) -> str:
+    if name is None:
+        rows = {verb: details.purpose for verb, details in VERBS.items()}
+        head = "Usage: nas-jax VERB [--flag=value ...]; nas-jax VERB --help lists its flags"
+    else:
+        rows = {f"--{flag}": text for flag, text in VERBS[name].flags.items()}
+        rows["--flagfile"] = "a file of more flags, one to a line"
+        head = f"nas-jax {name}: {VERBS[name].purpose}"
+    return "\n".join([head, "", *(f"  {word:<17}{text}" for word, text in rows.items())])
+
+
+def _parse(verb: Verb, arguments: Sequence[str]) -> dict[str, Any]:
+    values = flags.FlagValues()
+    for name, text in verb.flags.items():
+        define = flags.DEFINE_boolean if name == "json" else flags.DEFINE_string
+        define(name, None, text, flag_values=values)
+    try:
+        _, *extra = values(["nas-jax", *arguments])
+    except flags.UnrecognizedFlagError as error:
+        require_known("option", f"--{error.flagname}", [f"--{name}" for name in verb.flags])
+        raise InputError(str(error)) from None
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise InputError(str(error)) from None
+    if extra:
+        raise InputError(f"unexpected argument {extra[0]!r}; put quotes round a value with spaces")
+    given = {name: value for name, value in values.flag_values_dict().items() if value is not None}
+    if not given.get(required := next(iter(verb.flags))):
+        raise InputError(f"--{required} is required: {verb.flags[required]}")
+    return given
+
+
+def _answer(arguments: Sequence[str]) -> str:
+    if not arguments:
+        raise InputError(f"give a verb: {', '.join(VERBS)}")
+    name, *rest = arguments
+    if name in ("-h", "--help", "help"):
+        return _usage(None)
+    require_known("verb", name, VERBS)
+    if {"-h", "--help"} & set(rest):
+        return _usage(name)
+    return VERBS[name].run(**_parse(VERBS[name], rest))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 when done, 2 for bad input and 1 for a failure."""
+    try:
+        print(_answer(sys.argv[1:] if arguments is None else arguments), flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, RunError, OSError) as error:
+        api.to_stderr(f"nas-jax: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        api.to_stderr("nas-jax: interrupted; the same command resumes a search or a training")
+        return 130
+    return 0

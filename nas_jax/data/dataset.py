@@ -1,0 +1,120 @@
+"""The one form that every source is turned into."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from nas_jax.errors import InputError
+
+CHUNK_VALUES = 2**22
+# Between bytes and the range 0 to 1, or words and bytes, the factor is over 250.
+SCALE_MISMATCH = 50
+
+
+class PixelScale(msgspec.Struct, frozen=True):
+    """The training images' statistics, by which all images are standardised."""
+
+    dtype: str
+    peak: float
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.mean, np.float32), np.array(self.deviation, np.float32)
+
+    @classmethod
+    def measure(cls, images: np.ndarray, rows: np.ndarray) -> "PixelScale":
+        """The moments come from an even sample of the rows, and the peak from all of them."""
+        step = max(len(rows) * math.prod(images.shape[1:]) // CHUNK_VALUES, 1)
+        sample = images[rows[::step]].reshape(-1, images.shape[-1]).T.astype(float, order="C")
+        deviation = sample.std(1)
+        return cls(
+            images.dtype.name,
+            max(peak(images[chunk]) for chunk in chunks(images, rows)),
+            tuple(sample.mean(1).tolist()),
+            tuple(np.where(deviation > 1e-30, deviation, 1.0).tolist()),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Images of one size, their labels, and the rows that make up each split.
+
+    `images` is (count, height, width, channels) of uint8, uint16 or float32. It may be a memory
+    map, so read it a chunk of rows at a time.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    fingerprints: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    class_names: tuple[str, ...]
+    scale: PixelScale
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.shape[1:]
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    def digest(self) -> str:
+        """Changes with any pixel, label, class name or split."""
+        digest = hashlib.sha256(msgspec.json.encode([self.shape, self.class_names]))
+        for array in self.fingerprints, self.labels, self.train, self.validation, self.test:
+            digest.update(array.tobytes() + b"|")
+        return digest.hexdigest()[:16]
+
+    def share(self, folder: Path) -> None:
+        """Writes the set where other processes can map it into memory."""
+        folder.mkdir(parents=True)
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+        (folder / "rest.json").write_bytes(msgspec.json.encode([self.class_names, self.scale]))
+
+    @classmethod
+    def shared(cls, folder: Path) -> "Dataset":
+        names, scale = msgspec.json.decode(
+            (folder / "rest.json").read_bytes(), type=tuple[tuple[str, ...], PixelScale]
+        )
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in _ARRAYS}
+        return cls(**arrays, class_names=names, scale=scale)
+
+
+_ARRAYS = ("images", "labels", "fingerprints", "train", "validation", "test")
+
+
+def chunks(images: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    size = max(CHUNK_VALUES // math.prod(images.shape[1:]), 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def peak(images: np.ndarray) -> float:
+    return max(float(images.max()), -float(images.min()))
+
+
+def fingerprints(images: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each image, by which its copies are recognised."""
+    digests = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def require_same_scale(images: np.ndarray, name: str, dtype: str, trained_peak: float) -> None:
+    """Catches pixels that were divided by 255 on one side only, which would score silently ill."""
+    found = peak(images)
+    too_bright = found > SCALE_MISMATCH * trained_peak > 0
+    too_dark = images.dtype != dtype and 0 < found < trained_peak / SCALE_MISMATCH
+    if too_bright or too_dark:
+        raise InputError(
+            f"the pixels of {name} reach {found:g} but those of the training images reach "
+            f"{trained_peak:g}; give both on one scale"
+        )

@@ -1,0 +1,69 @@
+"""Checks image arrays, and brings them to one layout, type and size."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nas_jax.data.dataset import chunks
+from nas_jax.errors import InputError
+
+MAX_SIDE = 1024
+MAX_CHANNELS = 64
+MAX_PIXEL = 1e15  # its square still fits float32
+
+
+def as_images(value: Any, name: str, size: int | None = None) -> np.ndarray:
+    """Returns (count, height, width, channels), cropped and scaled to `size` if that is given."""
+    try:
+        images = np.asarray(value)
+    except ValueError:
+        raise InputError(f"the images of {name} differ in shape") from None
+    if images.dtype.kind not in "buif":
+        raise InputError(f"{name} must hold numbers, not {images.dtype}")
+    if images.ndim not in (3, 4):
+        raise InputError(
+            f"{name} has shape {images.shape}, but images need (count, height, width) "
+            "or (count, height, width, channels)"
+        )
+    if images.size == 0:
+        raise InputError(f"{name} is empty: its shape is {images.shape}")
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.shape[1] <= 4 < images.shape[3]:
+        images = images.transpose(0, 2, 3, 1)
+    if images.shape[3] > MAX_CHANNELS:
+        raise InputError(f"{name} has {images.shape[3]} channels; the limit is {MAX_CHANNELS}")
+    if not size and max(images.shape[1:3]) > MAX_SIDE:
+        raise InputError(f"the images of {name} exceed {MAX_SIDE} pixels a side; set image_size")
+    images = images.astype(_storage_type(images, name), copy=False)
+    if size and images.shape[1:3] != (size, size):
+        return np.stack([fit(image, size) for image in images])
+    return images
+
+
+def fit(image: np.ndarray, size: int) -> np.ndarray:
+    """Scales the central square of a (height, width, channels) image to `size`."""
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
+    fitted = np.dstack([ImageOps.fit(p, (size, size), Image.Resampling.BILINEAR) for p in planes])
+    return (fitted if image.dtype.kind == "f" else fitted.round()).astype(image.dtype)
+
+
+def _storage_type(images: np.ndarray, name: str) -> type:
+    """Whole numbers are stored as such, so that bytes saved as floats give the same run."""
+    if images.dtype.type in (np.uint8, np.uint16):
+        return images.dtype.type
+    is_whole, highest = True, 0.0
+    for rows in chunks(images, np.arange(len(images))):
+        chunk = images[rows].astype(np.float64)
+        is_sound = (np.abs(chunk) <= MAX_PIXEL).all((1, 2, 3))
+        if not is_sound.all():
+            raise InputError(
+                f"image {rows[~is_sound][0]} of {name} has a pixel that is NaN, infinite "
+                f"or beyond {MAX_PIXEL:g}"
+            )
+        is_whole = is_whole and chunk.min() >= 0 and bool((chunk == chunk.round()).all())
+        highest = max(highest, chunk.max())
+    if is_whole and highest < 2**16:
+        return np.uint8 if highest < 2**8 else np.uint16
+    return np.float32

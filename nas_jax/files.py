@@ -1,0 +1,61 @@
+"""Writing files that survive a kill, and reading them with errors that name them."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from nas_jax.errors import InputError
+
+T = TypeVar("T")
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a kill or a full disk, `path` holds the old content or the new, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(exist_ok=True)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def json_text(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, f"{json_text(value)}\n".encode())
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_json(path: Path, kind: type[T], newest_format: int | None = None) -> T:
+    try:
+        content = path.read_bytes()
+        if newest_format and msgspec.json.decode(content, type=_Versioned).format > newest_format:
+            raise InputError(f"{path} was written by a newer nas_jax; upgrade to open it")
+        return msgspec.json.decode(content, type=kind)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([f"'{x}" if _FORMULA.match(str(x)) else x for x in row] for row in rows)
+    return output.getvalue()

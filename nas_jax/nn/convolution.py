@@ -1,0 +1,105 @@
+"""Convolution as dense matrix products, for CPUs. Maps are (height, width, batch, channels).
+
+In that order, transforming either spatial axis is a product on a reshape and moves no data.
+A convolution is then two transforms, a product over channels, and two transforms back.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nas_jax.nn.bilinear import REAL_POINTS, Bilinear, fourier, toom_cook
+
+Edges = tuple[tuple[int, int], tuple[int, int]]
+
+# With this few input channels, copying out the patches is cheaper than any transform.
+FEW_CHANNELS = 4
+# Above this many numbers per example, the transformed maps are better made a row at a time.
+CACHED_VALUES = 64_000
+# Making and reading one transformed weight takes about as long as this many of its products.
+WEIGHT_COST = 0.6
+
+
+def convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
+    """Cross-correlates `x` with a (size, size, inputs, outputs) kernel."""
+    size, _, inputs, outputs = kernel.shape
+    if size == 1:
+        return jnp.pad(x, (*padding, (0, 0), (0, 0)))[::stride, ::stride] @ kernel[0, 0]
+    if inputs <= FEW_CHANNELS:
+        return _by_patches(x, kernel, stride, padding)
+    down = _whole_axis(x.shape[0], size, padding[0], stride)
+    across = _cheapest(x.shape[1], size, padding[1], stride, inputs, outputs)
+    return _by_transforms(x, kernel, down, across)
+
+
+def along_height(matrix: np.ndarray, x: Array) -> Array:
+    """Multiplies the first axis by a constant matrix."""
+    product = jnp.asarray(matrix, x.dtype) @ x.reshape(len(x), -1)
+    return product.reshape(len(matrix), *x.shape[1:])
+
+
+def along_width(matrix: np.ndarray, x: Array) -> Array:
+    """Multiplies the second axis by a constant matrix."""
+    per_row = jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (len(x), *matrix.shape))
+    product = per_row @ x.reshape(*x.shape[:2], -1)
+    return product.reshape(len(x), len(matrix), *x.shape[2:])
+
+
+def _by_patches(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
+    size = len(kernel)
+
+    def windows(x: Array, axis: int) -> Array:
+        span = x.shape[axis] - size + 1
+        return jnp.stack([lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(size)])
+
+    # Channels go first so that each copy is of whole batches.
+    planes = jnp.pad(x.transpose(3, 0, 1, 2), ((0, 0), *padding, (0, 0)))
+    # Unfused, this compiles 2 * size copies and not size ** 2.
+    patches = windows(lax.optimization_barrier(windows(planes, 2)), 2)
+    matrix = kernel.reshape(-1, kernel.shape[-1])
+    return (patches.reshape(len(matrix), -1).T @ matrix).reshape(*patches.shape[3:], -1)
+
+
+def _by_transforms(x: Array, kernel: Array, down: Bilinear, across: Bilinear) -> Array:
+    batch, (inputs, outputs) = x.shape[2], kernel.shape[2:]
+    rows, taps = along_height(down.inputs, x), along_height(down.taps, kernel)
+
+    def convolve_row(row_and_taps: tuple[Array, Array]) -> Array:
+        row, row_taps = row_and_taps
+        spectrum = along_height(across.inputs, row).reshape(across.points, -1, inputs)
+        mixed = spectrum @ along_height(across.taps, row_taps)
+        return along_height(across.outputs, mixed.reshape(across.products, batch, outputs))
+
+    if down.products * across.products * (inputs + outputs) > CACHED_VALUES:
+        # Recomputing a row's transforms in cache beats storing them for the backward pass.
+        rows = lax.map(jax.checkpoint(convolve_row, prevent_cse=False), (rows, taps))
+    else:
+        spectrum = along_width(across.inputs, rows).reshape(down.points, across.points, -1, inputs)
+        mixed = spectrum @ along_width(across.taps, taps)
+        rows = along_width(across.outputs, mixed.reshape(down.products, -1, batch, outputs))
+    return along_height(down.outputs, rows)
+
+
+@functools.cache
+def _whole_axis(size: int, kernel: int, padding: tuple[int, int], stride: int) -> Bilinear:
+    return fourier(size, kernel, padding, stride, tile=size + sum(padding) - kernel + 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cheapest(
+    size: int, kernel: int, padding: tuple[int, int], stride: int, inputs: int, outputs: int
+) -> Bilinear:
+    """Chooses by counting, not by timing, so that one seed gives one result."""
+    length = size + sum(padding) - kernel + 1
+    forms = [_whole_axis(size, kernel, padding, stride)]
+    for tile in range(2, min(length, len(REAL_POINTS) - kernel + 1) + 1):
+        forms.append(toom_cook(size, kernel, padding, stride, tile))
+
+    def multiplications(form: Bilinear) -> float:
+        transforms = form.inputs.size * inputs + form.outputs.size * outputs
+        return transforms + (form.products + WEIGHT_COST * form.points) * inputs * outputs
+
+    return min(forms, key=multiplications)

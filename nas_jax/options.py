@@ -1,0 +1,137 @@
+"""Each verb's options, declared once for the command and the Python API.
+
+This module imports nothing heavy, so that help and mistakes are answered at once.
+"""
+
+import difflib
+import numbers
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from nas_jax.errors import InputError
+
+Count = Annotated[int, Meta(ge=1, le=10**12)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Epochs = Annotated[float, Meta(gt=0, le=10**9)]
+Processes = Annotated[int, Meta(ge=1, le=1024)]
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+def _help(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """Each of these replaces one part of the recipe, which checks its value."""
+
+    optimizer: Annotated[
+        str | None, _help("adam, adamw, adamax, rmsprop, momentum, nesterov or sgd")
+    ] = None
+    learning_rate: Annotated[float | None, _help("the schedule's highest rate")] = None
+    batch_size: Annotated[int | None, _help("images in a step, over all devices")] = None
+    weight_decay: Annotated[float | None, _help("decay of every weight")] = None
+    dropout: Annotated[float | None, _help("rate before each dense layer and the head")] = None
+    schedule: Annotated[str | None, _help("cosine, sgdr (warm restarts), step or constant")] = None
+    first_cycle: Annotated[float | None, _help("epochs until sgdr's first restart")] = None
+    cycle_growth: Annotated[float | None, _help("each sgdr cycle's length over the last's")] = None
+    augmentation: Annotated[str | tuple[str, ...] | None, _help("none, or any of flip,shift")] = (
+        None
+    )
+
+    def recipe_changes(self) -> dict[str, Any]:
+        changes = {name: getattr(self, name) for name in RecipeOptions.__struct_fields__}
+        if self.augmentation is not None:
+            kinds = self.augmentation
+            words = kinds.replace(",", " ").split() if isinstance(kinds, str) else kinds
+            changes["augmentation"] = sorted(set(words) - {"none"})
+        return {name: value for name, value in changes.items() if value is not None}
+
+
+class RunOptions(RecipeOptions, frozen=True, kw_only=True):
+    epochs: Annotated[Epochs | None, _help("length of the (final) training")] = None
+    max_steps: Annotated[Count | None, _help("limit on the (final) training's steps")] = None
+    seed: Annotated[Seed, _help("seed of the search and of every training")] = 0
+    split_seed: Annotated[Seed, _help("seed of the splits")] = 0
+    image_size: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, _help("crop and scale images to this square")
+    ] = None
+    platform: Annotated[Literal["cpu", "gpu", "tpu"] | None, _help("cpu, gpu or tpu")] = None
+    devices: Annotated[Processes | None, _help("devices that share each batch")] = None
+    precision: Annotated[
+        Literal["float32", "bfloat16"] | None,
+        _help("of training: float32 (the default on a CPU) or bfloat16"),
+    ] = None
+
+
+class SearchOptions(RunOptions, frozen=True, kw_only=True):
+    method: Annotated[str, _help("gsa, pso or random")] = "gsa"
+    space: Annotated[str | None, _help("compact (the default) or paper")] = None
+    time_budget: Annotated[
+        float | str | None, _help("for the whole command, such as 300, 5m or 2h")
+    ] = None
+    max_trials: Annotated[Count | None, _help("limit on distinct trainings")] = None
+    trial_epochs: Annotated[Epochs | None, _help("length of each trial")] = None
+    population: Annotated[
+        Annotated[int, Meta(ge=2, le=10_000)] | None, _help("agents; else sized to the budget")
+    ] = None
+    workers: Annotated[Processes | None, _help("processes; else one per core or device")] = None
+    group_size: Annotated[
+        Processes | None, _help("most agents vmapped together; else 1 on a CPU and 8 elsewhere")
+    ] = None
+    preset: Annotated[Literal["paper"] | None, _help("paper: the GSA paper's protocol")] = None
+
+    def seconds(self) -> float | None:
+        if self.time_budget is None:
+            return None
+        found = re.fullmatch(r"(\d+\.?\d*) ?([smh]?)", str(self.time_budget).strip().lower())
+        if not found or not float(found[1]):
+            raise InputError(
+                f"time_budget={self.time_budget}: expected a time such as 300, 5m or 2h"
+            )
+        return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+
+
+class TrainOptions(RunOptions, frozen=True, kw_only=True):
+    trial: Annotated[
+        Annotated[int, Meta(ge=0)] | None, _help("with --from: this trial and not the winner")
+    ] = None
+
+
+def checked(values: Mapping[str, Any], kind: type[S]) -> S:
+    """Converts text and numbers to `kind`, or names the value that does not fit."""
+    for name in values:
+        require_known("option", name, kind.__struct_fields__)
+    plain = {name: _plain(value) for name, value in values.items()}
+    try:
+        return msgspec.convert(plain, kind, strict=False)
+    except msgspec.ValidationError as error:
+        fault, _, place = str(error).replace("`", "").rpartition(" - at $.")
+        name = place.partition("[")[0]
+        if fault.startswith("Invalid enum"):
+            fault = f"expected one of {', '.join(_choices(kind, name))}"
+        fault = fault.replace(" | null", "").removesuffix(", got str")
+        raise InputError(f"{name}={values[name]}: {fault[0].lower()}{fault[1:]}") from None
+
+
+def require_known(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+        raise InputError(f"unknown {what} {name!r}; {hint}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):  # NumPy's scalars too
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _choices(kind: type[msgspec.Struct], name: str) -> list[str]:
+    field = msgspec.json.schema(kind)["$defs"][kind.__name__]["properties"][name]
+    forms = [field, field.get("items", {}), *field.get("anyOf", ())]
+    return [choice for form in forms for choice in form.get("enum", ())]

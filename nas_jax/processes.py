@@ -1,0 +1,20 @@
+"""Starts one of this package's modules in a child process."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+
+def start_module(
+    module: str, arguments: Sequence[str], environment: Mapping[str, str], keep: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    """The child imports what this process would, and inherits the file descriptors in `keep`."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
+        stdin=subprocess.DEVNULL,
+        stdout=2,  # standard output is for results
+        pass_fds=keep,
+        process_group=0,  # Ctrl-C is for the parent, which then ends its children
+    )

@@ -1,0 +1,155 @@
+"""What every stage of a run has at hand: data, folder, workers, the clock and a voice."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from nas_jax.architecture import Recipe
+from nas_jax.data import Dataset, Source, read, split
+from nas_jax.options import RecipeOptions, RunOptions, checked
+from nas_jax.runs.folder import Folder
+from nas_jax.runs.machine import Machine
+from nas_jax.runs.messages import Advanced, Event, Job, Precision, Setup
+from nas_jax.runs.pool import Pool
+from nas_jax.runs.records import FORMAT, Budget, Outcome, Run
+
+QUIET_SECONDS = 10.0  # the longest that a run goes without a line of progress
+_SHARED_SETTINGS = ("seed", "split_seed", "image_size", "precision")
+
+
+@dataclasses.dataclass
+class Context:
+    options: RunOptions
+    data: Dataset
+    data_notes: list[str]
+    folder: Folder
+    pool: Pool
+    machine: Machine
+    progress: Callable[[str], None] | None
+    started: float
+
+    def __post_init__(self) -> None:
+        self.standing = self.folder.standing()
+        usual: Precision = "float32" if self.machine.is_cpu else "bfloat16"
+        self.precision = self.options.precision or usual
+        self._said_at = self.started
+        self._origin = self.started - self.standing.seconds
+
+    @property
+    def seconds(self) -> float:
+        """Spent on this run, by this process and those that it resumes."""
+        return time.monotonic() - self._origin
+
+    def resume(self, verb: str, settings: dict[str, Any]) -> Run:
+        """The folder's run if it is this one, or else a new one that is not yet written."""
+        shared = {name: getattr(self.options, name) for name in _SHARED_SETTINGS}
+        settings = {"verb": verb, "data": self.data.digest()} | shared | settings
+        run = self.folder.resume(settings) or Run(FORMAT, settings, self.precision)
+        self.precision = run.precision
+        return run
+
+    def finished(self, budget: Budget) -> Outcome | None:
+        """The stored result, if `budget` adds nothing to the one that it had."""
+        outcome = self.folder.outcome()
+        if outcome is None or budget.exceeds(outcome.budget):
+            return None
+        self.say("This run is finished; only a larger budget would extend it")
+        return outcome
+
+    def introduce(self) -> None:
+        data = self.data
+        self.say(f"Running on {self.machine.describe()}, in {self.precision}")
+        for note in self.data_notes:
+            self.say(note)
+        self.say(
+            f"{len(data.train)} training, {len(data.validation)} validation and {len(data.test)} "
+            f"test images of {'x'.join(map(str, data.shape))}, in {data.classes} classes"
+        )
+
+    def steps_for(self, epochs: float, batch_size: int, images: int | None = None) -> int:
+        return math.ceil(round(epochs * (images or len(self.data.train)) / batch_size, 6))
+
+    def asked_steps(self, batch_size: int, images: int | None = None) -> int | None:
+        """The training's length, if `epochs` or `max_steps` sets it."""
+        epochs, limit = self.options.epochs, self.options.max_steps
+        return min(self.steps_for(epochs, batch_size, images), limit or 2**62) if epochs else limit
+
+    def shared_data(self) -> str:
+        if not self.folder.shared_data.exists():
+            self.data.share(self.folder.shared_data)
+        return str(self.folder.shared_data)
+
+    def save_standing(self, **changes: Any) -> None:
+        self.standing = msgspec.structs.replace(self.standing, seconds=self.seconds, **changes)
+        self.folder.save_standing(self.standing)
+
+    def say(self, line: str) -> None:
+        self._said_at = time.monotonic()
+        if self.progress:
+            self.progress(line)
+
+    def remind(self, line: str) -> None:
+        """Says `line` only if nothing has been said for a while."""
+        if time.monotonic() - self._said_at > QUIET_SECONDS:
+            self.say(line)
+
+    def finish_job(
+        self,
+        title: str,
+        make_job: Callable[[], Job],
+        on_advance: Callable[[Advanced], None] = lambda _: None,
+        until: float = math.inf,
+    ) -> Event | None:
+        """Runs one job alone. Returns its last event, or None if the clock reached `until`."""
+        self.pool.submit(title, make_job, refresh=False)
+        line = f"{title}: compiling"
+        while self.seconds < until:
+            for _, event in self.pool.wait(min(until - self.seconds, 1.0)):
+                if not isinstance(event, Advanced):
+                    return event
+                on_advance(event)
+                left = duration(event.seconds_left)
+                line = f"{title}: step {event.step}, loss {event.loss:.4f}, {left} left"
+            self.remind(line)
+        return None
+
+
+@contextlib.contextmanager
+def open_run(
+    source: Source,
+    workdir: str | os.PathLike[str],
+    options: RunOptions,
+    setup: Setup,
+    progress: Callable[[str], None] | None,
+    started: float,
+    check: Callable[[Dataset], object] = lambda _: None,
+) -> Iterator[Context]:
+    """Nothing is written until the data has been read and has passed `check`."""
+    with Pool([setup]) as pool:  # first, so that it starts up while the data loads
+        notes: list[str] = []
+        dataset = split(read(source, options.image_size), options.split_seed, notes.append)
+        check(dataset)
+        machine = Machine(pool.describe(), options)
+        with Folder(workdir) as folder:
+            yield Context(options, dataset, notes, folder, pool, machine, progress, started)
+
+
+def changed_recipe(recipe: Recipe, options: RecipeOptions) -> Recipe:
+    return checked(msgspec.structs.asdict(recipe) | options.recipe_changes(), Recipe)
+
+
+def duration(seconds: float) -> str:
+    """
+    >>> duration(42.2), duration(3725)
+    ('0:42', '1:02:05')
+    """
+    minutes, rest = divmod(max(round(seconds), 0), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )

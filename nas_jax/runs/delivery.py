@@ -1,0 +1,118 @@
+"""The long training that ends a run, and the saving of its model and result."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from nas_jax.architecture import Candidate, to_text
+from nas_jax.errors import RunError
+from nas_jax.model import Model
+from nas_jax.runs.context import Context
+from nas_jax.runs.estimates import layout_of
+from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Result, Test, Tested, Trial
+from nas_jax.runs.records import Budget, Outcome, SearchSummary
+
+
+class Trained(NamedTuple):
+    """`weights` is None unless the result is ok."""
+
+    candidate: Candidate
+    result: Result
+    weights: bytes | None
+    weights_from: Literal["training", "trial"] = "training"
+
+
+def for_devices(context: Context, candidate: Candidate) -> Candidate:
+    """Rounds the batch up to a size that the devices can share equally."""
+    size, devices = candidate.recipe.batch_size, context.machine.devices
+    if size % devices == 0:
+        return candidate
+    recipe = msgspec.structs.replace(candidate.recipe, batch_size=size + -size % devices)
+    context.say(f"The batch grows from {size} to {recipe.batch_size}, for {devices} devices")
+    return msgspec.structs.replace(candidate, recipe=recipe)
+
+
+def train_long(
+    context: Context,
+    trial: Trial,
+    seed: int,
+    checkpoint: str,
+    until: float | None = None,
+    train_on_validation: bool = False,
+) -> Trained:
+    """Trains on every device, from the checkpoint of that name if there is one."""
+    folder = context.folder
+
+    def make_job() -> Fit:
+        return Fit(
+            *(context.shared_data(), (trial,), (seed,), context.precision, context.machine.devices),
+            train_on_validation=train_on_validation,
+            seconds=None if until is None else until - context.seconds,
+            send_checkpoints=True,
+            checkpoint=folder.weights(checkpoint),
+        )
+
+    def save(event: Advanced) -> None:
+        if event.checkpoint:
+            folder.save_weights(checkpoint, event.checkpoint)
+            folder.keep_only(checkpoint)
+            context.save_standing()
+
+    context.pool.describe()  # so that the worker's start-up is not planned as training time
+    event = context.finish_job("Training", make_job, save)
+    if isinstance(event, Failed):
+        return Trained(trial.candidate, Result(status=event.status, error=event.error), None)
+    assert isinstance(event, Fitted)
+    return Trained(trial.candidate, event.results[0], event.weights[0])
+
+
+def deliver(
+    context: Context, chosen: Trained, budget: Budget, search: SearchSummary | None = None
+) -> Outcome:
+    """Scores the test split, which nothing before has looked at, and saves the model."""
+    data, (candidate, result, weights, weights_from) = context.data, chosen
+    if weights is None or result.validation_accuracy is None:
+        raise RunError(f"the training failed ({result.status}): {result.error}")
+    job = Test(context.shared_data(), candidate.architecture, weights)
+    tested = context.finish_job("Testing", lambda: job)
+    if not isinstance(tested, Tested):
+        raise RunError(f"the test split could not be scored: {getattr(tested, 'error', tested)}")
+
+    model = Model(
+        candidate.architecture,
+        safetensors.numpy.load(weights),
+        (*candidate.image_size, data.shape[-1]),
+        context.options.image_size is not None,
+        data.scale,
+        data.class_names,
+        np.unique(data.fingerprints[np.concatenate([data.train, data.validation])]),
+    )
+    layout = layout_of(candidate, data)
+    outcome = Outcome(
+        architecture=to_text(candidate.architecture),
+        recipe=candidate.recipe,
+        image_size=candidate.image_size,
+        parameters=layout.parameters,
+        flops=layout.flops,
+        classes=data.class_names,
+        validation_accuracy=result.validation_accuracy,
+        test_accuracy=tested.accuracy,
+        test_images=len(data.test),
+        steps=result.steps,
+        weights_from=weights_from,
+        weights_digest=model.save(context.folder.model),
+        search=search,
+        budget=budget,
+        seed=context.options.seed,
+        data_digest=data.digest(),
+        device=context.machine.found.device,
+        devices=context.machine.devices if weights_from == "training" else 1,
+        precision=context.precision,
+        versions=context.machine.versions(),
+        seconds=round(context.seconds, 1),
+    )
+    context.save_standing()
+    context.folder.save_outcome(outcome)
+    return outcome

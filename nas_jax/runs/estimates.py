@@ -1,0 +1,39 @@
+"""Rough costs of a training, from its shapes alone."""
+
+import math
+
+from nas_jax.architecture import Candidate, Conv, Layout, lay_out
+from nas_jax.data import Dataset
+
+# In units of one channel pair at one pixel, fitted to the tuned engine's step times.
+WORK_PER_CHANNEL = 75
+WORK_PER_WEIGHT = 60
+
+
+def layout_of(candidate: Candidate, data: Dataset) -> Layout:
+    return lay_out(candidate.architecture, (*candidate.image_size, data.shape[-1]), data.classes)
+
+
+def step_work(candidate: Candidate, data: Dataset) -> float:
+    """Proportional to a step's time. A kernel's size hardly matters to the tuned engine."""
+    layout = layout_of(candidate, data)
+    per_image = sum(
+        math.prod(output[:2])
+        * (source[-1] * output[-1] + WORK_PER_CHANNEL * (source[-1] + output[-1]))
+        for _, layer, source, output in layout.layers
+        if isinstance(layer, Conv)
+    )
+    return per_image * candidate.recipe.batch_size + WORK_PER_WEIGHT * layout.parameters
+
+
+def training_bytes(candidate: Candidate, data: Dataset) -> int:
+    """Weights with their gradients, moments and copies, and activations with their gradients."""
+    layout = layout_of(candidate, data)
+    return 4 * (8 * layout.parameters + 2 * layout.activations * candidate.recipe.batch_size)
+
+
+def too_large(needed: int, memory: int) -> str | None:
+    """The reason why a training cannot fit, if it cannot."""
+    if needed <= memory:
+        return None
+    return f"it needs about {needed / 2**30:.1f} GiB of memory, and there are {memory / 2**30:.1f}"

@@ -1,0 +1,143 @@
+"""The run folder. Only the driver writes to it, and a kill at any moment leaves it resumable."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+import msgspec
+import numpy as np
+
+from nas_jax.data import Dataset
+from nas_jax.errors import InputError
+from nas_jax.files import csv_text, read_json, write_atomically, write_json
+from nas_jax.runs.records import FORMAT, Outcome, Record, Run, Standing
+
+_OUTPUTS = ("result.json", "trials.jsonl", "splits.csv", "standing.json", "model", "weights")
+
+
+class Folder:
+    """Reads freely. Use it as a context manager to write, which takes its lock."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.model = self.path / "model"
+        self.shared_data = self.path / ".shared-data"
+        self._log = self.path / "trials.jsonl"
+        self._lock = filelock.FileLock(self.path / ".lock", blocking=False)
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"another process is running in {self.path}") from None
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as the workdir: {error.strerror}") from None
+        shutil.rmtree(self.shared_data, ignore_errors=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.shared_data, ignore_errors=True)
+        self._lock.release()
+
+    def run(self) -> Run | None:
+        path = self.path / "run.json"
+        return read_json(path, Run, FORMAT) if path.exists() else None
+
+    def resume(self, settings: dict[str, Any]) -> Run | None:
+        """The run that is here, if any. Anything else in the way is refused and left alone."""
+        run = self.run()
+        if run is None:
+            if found := [name for name in _OUTPUTS if (self.path / name).exists()]:
+                raise InputError(
+                    f"{self.path} holds {found[0]} but no run.json; use another workdir"
+                )
+            return None
+        ours = msgspec.json.decode(msgspec.json.encode(settings))
+        names = ["verb"] if ours["verb"] != run.settings["verb"] else list(ours)
+        differences = [
+            f"{name} was {_show(run.settings.get(name))} and is now {_show(ours[name])}"
+            for name in names
+            if run.settings.get(name) != ours[name]
+        ]
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(differences)}. "
+                "Repeat its settings to resume it, or use another workdir"
+            )
+        return run
+
+    def begin(self, run: Run, data: Dataset) -> None:
+        write_json(self.path / "run.json", run)
+        splits = np.full(len(data.labels), "left_out", object)
+        splits[data.train], splits[data.validation], splits[data.test] = (
+            "train",
+            "validation",
+            "test",
+        )
+        names = (data.class_names[label] for label in data.labels)
+        rows = zip(range(len(splits)), names, splits, strict=True)
+        write_atomically(
+            self.path / "splits.csv", csv_text(("image", "label", "split"), rows).encode()
+        )
+        with self._log.open("ab") as log:
+            log.truncate(len(self._whole_lines()))
+
+    def standing(self) -> Standing:
+        path = self.path / "standing.json"
+        return read_json(path, Standing) if path.exists() else Standing()
+
+    def save_standing(self, standing: Standing) -> None:
+        write_json(self.path / "standing.json", standing)
+
+    def outcome(self) -> Outcome | None:
+        """The last result, unless the model that it describes is gone."""
+        path = self.path / "result.json"
+        outcome = read_json(path, Outcome) if path.exists() else None
+        if outcome and (self.model / f"weights-{outcome.weights_digest}.safetensors").exists():
+            return outcome
+        return None
+
+    def save_outcome(self, outcome: Outcome) -> None:
+        write_json(self.path / "result.json", outcome)
+
+    def records(self) -> list[Record]:
+        try:
+            return msgspec.json.Decoder(Record).decode_lines(self._whole_lines())
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{self._log} is damaged: {error}") from None
+
+    def append(self, record: Record) -> None:
+        fields = msgspec.structs.asdict(record)
+        leading = {name: fields[name] for name in ("id", "iteration", "architecture")}
+        with self._log.open("ab") as log:
+            log.write(msgspec.json.encode(leading | fields) + b"\n")
+            log.flush()
+            os.fsync(log.fileno())
+
+    def weights(self, name: str) -> bytes | None:
+        path = self._weights_path(name)
+        return path.read_bytes() if path.exists() else None
+
+    def save_weights(self, name: str, content: bytes) -> None:
+        write_atomically(self._weights_path(name), content)
+
+    def keep_only(self, name: str) -> None:
+        """Deletes the other weights of this kind. A name is a kind, a hyphen and a key."""
+        for path in self.path.glob(f"weights/{name.partition('-')[0]}-*.safetensors"):
+            if path.stem != name:
+                path.unlink()
+
+    def _weights_path(self, name: str) -> Path:
+        return self.path / "weights" / f"{name}.safetensors"
+
+    def _whole_lines(self) -> bytes:
+        """A kill can tear the log's last line, whose trial then runs again."""
+        content = self._log.read_bytes() if self._log.exists() else b""
+        return content[: content.rfind(b"\n") + 1]
+
+
+def _show(value: Any) -> str:
+    return "not set" if value is None else str(value)

@@ -1,0 +1,116 @@
+"""What a worker does with each job."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from nas_jax import nn
+from nas_jax.architecture import Architecture, lay_out
+from nas_jax.data import Dataset
+from nas_jax.runs.messages import Advanced, Fit, Fitted, Result, Test, Tested
+from nas_jax.training import Agent, Trainer
+
+CALL_SECONDS = 0.5  # between looks at the clock and the loss
+# A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
+CHECKPOINT_SECONDS = 1.0, 60.0
+
+
+def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
+    started = time.monotonic()
+    data, architecture = Dataset.shared(Path(job.data)), job.trials[0].candidate.architecture
+    rows = np.union1d(data.train, data.validation) if job.train_on_validation else data.train
+    agents = [
+        Agent(t.candidate.recipe, seed) for t, seed in zip(job.trials, job.seeds, strict=True)
+    ]
+    trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision)
+    trainer.compile()
+    _score(architecture, trainer.variables(), data, data.validation[:1])
+    compiled = time.monotonic()
+    deadline = math.inf if job.seconds is None else started + job.seconds
+    is_sound = _train(trainer, job, len(rows) / agents[0].recipe.batch_size, deadline, send)
+    trained = time.monotonic()
+
+    results, kept = [], []
+    for index in range(len(agents)):
+        began, variables = time.monotonic(), trainer.variables(index)
+        weights = nn.flatten(variables)
+        is_ok = is_sound[index] and all(np.isfinite(array).all() for array in weights.values())
+        loss, accuracy = (
+            _score(architecture, variables, data, data.validation) if is_ok else (math.nan, 0)
+        )
+        is_ok = math.isfinite(loss)
+        result = Result(
+            status="ok" if is_ok else "diverged",
+            error=None if is_ok else f"the loss was not finite by step {trainer.step}",
+            validation_accuracy=accuracy if is_ok else None,
+            validation_loss=loss if is_ok else None,
+            steps=trainer.step,
+            group_size=len(agents),
+            compile_seconds=round((compiled - started) / len(agents), 4),
+            train_seconds=round((trained - compiled) / len(agents), 4),
+            validation_seconds=round(time.monotonic() - began, 4),
+        )
+        results.append(result)
+        kept.append(safetensors.numpy.save(weights) if is_ok and loss <= job.keep_below else None)
+    return Fitted(tuple(results), tuple(kept))
+
+
+def score_test_split(job: Test) -> Tested:
+    data = Dataset.shared(Path(job.data))
+    layout = lay_out(job.architecture, data.shape, data.classes)
+    variables = nn.nest(layout, safetensors.numpy.load(job.weights))
+    return Tested(_score(job.architecture, variables, data, data.test)[1])
+
+
+def _train(
+    trainer: Trainer, job: Fit, per_epoch: float, deadline: float, send: Callable[[Advanced], None]
+) -> np.ndarray:
+    """Runs to the schedule's end, or until all agents diverge. Returns which have not."""
+    total, place = job.trials[0].steps, 0.0
+    if job.checkpoint:
+        snapshot = safetensors.numpy.load(job.checkpoint)
+        trainer.restore(snapshot, int(snapshot["step"]))
+        place = float(snapshot["place"])
+    is_sound = np.ones(len(job.trials), bool)
+    count, stride = 1, 1.0
+    began = saved_at = time.monotonic()
+    first_step = saved_step = trainer.step
+
+    while place < total and is_sound.any():
+        count = min(count, trainer.steps_per_call, math.ceil((total - place) / stride))
+        losses = trainer.advance(place + stride * np.arange(count), total)
+        is_sound &= np.isfinite(losses)
+        place += stride * count
+
+        now, checkpoint = time.monotonic(), None
+        is_new_epoch = trainer.step // per_epoch > saved_step // per_epoch
+        is_due = place >= total or now - saved_at > CHECKPOINT_SECONDS[0 if is_new_epoch else 1]
+        if job.send_checkpoints and is_due and is_sound.all():
+            marks = {"step": np.array(trainer.step), "place": np.array(place)}
+            checkpoint = safetensors.numpy.save(trainer.snapshot() | marks)
+            saved_at, saved_step = now, trainer.step
+
+        pace = (now - began) / (trainer.step - first_step)
+        # Short of time, each step covers more of the schedule, so the rate still anneals fully.
+        stride = max(1.0, (total - place) / max((deadline - now) / pace, 1))
+        count = math.ceil(CALL_SECONDS / pace)
+        send(
+            Advanced(
+                trainer.step, float(losses[0]), max(total - place, 0) / stride * pace, checkpoint
+            )
+        )
+    return is_sound
+
+
+def _score(
+    architecture: Architecture, variables: nn.Variables, data: Dataset, rows: np.ndarray
+) -> tuple[float, float]:
+    """The cross-entropy and the accuracy."""
+    scores = nn.log_probabilities(architecture, variables, data.scale.moments, data.images, rows)
+    labels = data.labels[rows]
+    loss = -scores[np.arange(len(rows)), labels].mean(dtype=float)
+    return float(loss), float((scores.argmax(1) == labels).mean())

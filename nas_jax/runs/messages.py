@@ -1,0 +1,109 @@
+"""The values that pass between the driver and its workers. Weights travel as safetensors."""
+
+import hashlib
+import math
+from typing import Literal
+
+import msgspec
+
+from nas_jax.architecture import Architecture, Candidate
+
+Precision = Literal["float32", "bfloat16"]
+Status = Literal["ok", "diverged", "too_large", "error", "crashed"]
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """One training. The whole of it is the key under which its result is kept."""
+
+    candidate: Candidate
+    steps: int
+
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
+
+    def seed(self, run_seed: int) -> int:
+        return int(self.digest(), 16) ^ run_seed
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """Scores and costs, or the reason for a failure. A vmapped group's times are shared out."""
+
+    status: Status
+    error: str | None = None
+    validation_accuracy: float | None = None
+    validation_loss: float | None = None
+    steps: int = 0
+    group_size: int = 1
+    compile_seconds: float = 0.0
+    train_seconds: float = 0.0
+    validation_seconds: float = 0.0
+
+    @property
+    def loss(self) -> float:
+        return math.inf if self.validation_loss is None else self.validation_loss
+
+    @property
+    def seconds(self) -> float:
+        return self.compile_seconds + self.train_seconds + self.validation_seconds
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """How a worker process is started."""
+
+    platform: str | None = None
+    threads: int = 1
+    cpu_devices: int = 1
+    accelerator: int | None = None  # the only one that it sees
+
+
+class Fit(msgspec.Struct, frozen=True, tag=True):
+    """Trains trials of one architecture and length together, and scores each on validation."""
+
+    data: str
+    trials: tuple[Trial, ...]
+    seeds: tuple[int, ...]
+    precision: Precision = "float32"
+    devices: int = 1
+    keep_below: float = math.inf  # weights come back if the loss is at most this
+    train_on_validation: bool = False
+    seconds: float | None = None  # the schedule is run through faster if it would take longer
+    send_checkpoints: bool = False
+    checkpoint: bytes | None = None
+
+
+class Test(msgspec.Struct, frozen=True, tag=True):
+    data: str
+    architecture: Architecture
+    weights: bytes
+
+
+class Ready(msgspec.Struct, frozen=True, tag=True):
+    platform: str
+    device: str
+    devices: int
+    device_memory: int | None
+
+
+class Advanced(msgspec.Struct, frozen=True, tag=True):
+    step: int
+    loss: float
+    seconds_left: float
+    checkpoint: bytes | None = None
+
+
+class Fitted(msgspec.Struct, frozen=True, tag=True):
+    results: tuple[Result, ...]
+    weights: tuple[bytes | None, ...]
+
+
+class Tested(msgspec.Struct, frozen=True, tag=True):
+    accuracy: float
+
+
+class Failed(msgspec.Struct, frozen=True, tag=True):
+    status: Status
+    error: str
+
+
+Job = Fit | Test
+Event = Ready | Advanced | Fitted | Tested | Failed

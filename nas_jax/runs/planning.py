@@ -1,0 +1,115 @@
+"""Sizes a search to its budget: the population, each trial's length, and the final training."""
+
+import math
+
+import numpy as np
+
+from nas_jax.architecture import Candidate
+from nas_jax.data import Dataset
+from nas_jax.errors import InputError
+from nas_jax.options import SearchOptions
+from nas_jax.runs.context import Context
+from nas_jax.runs.estimates import step_work
+from nas_jax.runs.messages import Fit, Fitted, Result, Trial
+from nas_jax.runs.records import Budget, Plan
+from nas_jax.searchers import Space
+
+# The GSA paper's protocol. Its two lengths are lost, and these are psoCNN's.
+PAPER_POPULATION, PAPER_ITERATIONS, PAPER_TRIAL_EPOCHS, PAPER_FINAL_EPOCHS = 30, 20, 1, 100
+
+FINAL_SHARE = 0.5  # of a time budget, at most
+FINAL_EPOCHS = 100  # under a time budget, at most
+FINAL_TRIAL_LENGTHS = 10  # with no time budget
+# Ten minutes of workers' time are spread over this many trials. More time is shared equally
+# between more trials and longer ones.
+TRIALS_IN_TEN_MINUTES = 48
+BUSY_SHARE = 0.85  # workers wait for each other before the searcher is told
+TRIALS_PER_AGENT = 5  # the first population and three iterations, less the repeats
+FEWEST_STEPS, PROBE_STEPS = 20, 8
+
+
+def default_seconds(data: Dataset) -> float:
+    """A minute for a small set, eight for one like MNIST, and an hour at most."""
+    return 60.0 * min(max(round((data.images.size / 1e5) ** (1 / 3)), 1), 60)
+
+
+def make_plan(
+    context: Context, options: SearchOptions, space: Space, budget: Budget, workers: int
+) -> Plan:
+    """Without a time budget, the plan depends neither on the clock nor on `workers`."""
+    rng = np.random.default_rng(options.seed)
+    drawn = [space.candidate(space.draw(rng)) for _ in range(15)]
+    typical = sorted(drawn, key=lambda candidate: step_work(candidate, context.data))[9]
+    batch_size = typical.recipe.batch_size
+    epoch = context.steps_for(1, batch_size)
+    epochs = options.trial_epochs or (PAPER_TRIAL_EPOCHS if options.preset else None)
+    fixed_steps = context.steps_for(epochs, batch_size) if epochs else None
+
+    steps, final_seconds = fixed_steps or min(max(epoch, 100), 1000), None
+    trials = float(budget.trials or math.inf)
+    if budget.seconds:
+        probe = _probe(context, typical, budget.seconds, fixed_steps or FEWEST_STEPS)
+        pace, overhead = probe.train_seconds / probe.steps, probe.seconds - probe.train_seconds
+        # The winner is often larger than a typical draw.
+        final_seconds = 2 * (overhead + pace * final_steps(context, options, budget, batch_size, 0))
+        capacity = search_seconds(budget.seconds - context.seconds, final_seconds) * workers
+        wanted = min(max(TRIALS_IN_TEN_MINUTES * math.sqrt(capacity / 600), 4 * workers), trials)
+        # A trial trains for at least half as long as it compiles and validates.
+        affordable = max(BUSY_SHARE * capacity / wanted - overhead, overhead / 2) / pace
+        steps = fixed_steps or min(max(round(affordable), FEWEST_STEPS), max(10 * epoch, 200))
+        trials = min(trials, BUSY_SHARE * capacity / (overhead + steps * pace))
+
+    population, iterations = options.population or PAPER_POPULATION, PAPER_ITERATIONS
+    if not options.preset:
+        fitting = min(max(int(trials + 3) // TRIALS_PER_AGENT, 2), PAPER_POPULATION)
+        population = options.population or fitting
+        iterations = max(round(trials / population) - 1, 3)
+    group_size = options.group_size or (1 if context.machine.is_cpu else 8)
+    return Plan(population, iterations, steps, group_size, final_seconds)
+
+
+def search_seconds(left: float, final_seconds: float | None) -> float:
+    return left - min(FINAL_SHARE * left, final_seconds or math.inf)
+
+
+def final_steps(
+    context: Context, options: SearchOptions, budget: Budget, batch_size: int, trial_steps: int
+) -> int:
+    """The final training's full length. A time budget may shorten it as it goes."""
+    images = len(context.data.train) + (len(context.data.validation) if options.preset else 0)
+    if asked := context.asked_steps(batch_size, images):
+        return asked
+    if options.preset:
+        return context.steps_for(PAPER_FINAL_EPOCHS, batch_size, images)
+    timed = context.steps_for(FINAL_EPOCHS, batch_size) if budget.seconds else 0
+    return max(timed, FINAL_TRIAL_LENGTHS * trial_steps)
+
+
+def closing_seconds(trial: Result, data: Dataset) -> float:
+    """For scoring a model like this trial's on both held-out splits, and saving it."""
+    return 0.5 + 1.2 * trial.validation_seconds * (1 + len(data.test) / len(data.validation))
+
+
+def _probe(context: Context, candidate: Candidate, seconds: float, fewest_steps: int) -> Result:
+    """Times a few steps of a typical network, and refuses a budget that cannot fit one trial."""
+    job = Fit(
+        context.shared_data(),
+        (Trial(candidate, PROBE_STEPS),),
+        (0,),
+        context.precision,
+        keep_below=0,
+    )
+    event = context.finish_job("Measuring the machine", lambda: job, until=0.7 * seconds)
+    needed = 2 * context.seconds
+    if event is not None:
+        if not isinstance(event, Fitted) or not event.results[0].steps:
+            return Result(status="ok", steps=1, train_seconds=0.1)  # the trials will tell the fault
+        (probe,) = event.results
+        trial = probe.seconds + probe.train_seconds * (fewest_steps / probe.steps - 1)
+        needed = context.seconds + trial + closing_seconds(probe, context.data)
+        if needed <= seconds:
+            return probe
+    raise InputError(
+        f"time_budget={seconds:g} is too short for even one trial on this data and machine; "
+        f"allow at least {math.ceil(1.5 * needed)} seconds"
+    )

@@ -1,0 +1,218 @@
+"""A search: plan, ask and tell until the budget ends, then train and deliver the winner."""
+
+import dataclasses
+import itertools
+
+import msgspec
+import numpy as np
+
+from nas_jax.architecture import Candidate
+from nas_jax.errors import InputError, RunError
+from nas_jax.options import RecipeOptions, SearchOptions
+from nas_jax.runs import planning
+from nas_jax.runs.context import Context, changed_recipe, duration
+from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
+from nas_jax.runs.machine import REPEATABLE_THREADS, training_setup
+from nas_jax.runs.messages import Trial
+from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
+from nas_jax.runs.trials import TrialRunner, weights_name
+from nas_jax.searchers import METHODS, SPACES, Point, Score, Searcher, Space, paper_space
+
+MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
+MOST_FAILURES = 20  # before any trial has succeeded
+TIME_MARGIN = 0.01
+
+_SETTINGS = (
+    *(
+        "method",
+        "space",
+        "preset",
+        "trial_epochs",
+        "population",
+        "group_size",
+        "epochs",
+        "max_steps",
+    ),
+)
+
+
+def search(context: Context, options: SearchOptions) -> Outcome:
+    settings = {name: getattr(options, name) for name in _SETTINGS}
+    settings["space"] = options.space or ("paper" if options.preset else "compact")
+    settings |= dict.fromkeys(RecipeOptions.__struct_fields__) | options.recipe_changes()
+    if options.preset:
+        context.precision = options.precision or "float32"
+    run = context.resume("search", settings)
+
+    budget = Budget(options.seconds(), options.max_trials)
+    if budget == Budget() and not options.preset:
+        budget = Budget(seconds=planning.default_seconds(context.data))
+        context.say(f"No budget was given, so this data gets time_budget={budget.seconds:g}")
+    if outcome := context.finished(budget):
+        return outcome
+    context.introduce()
+
+    space = _space(settings["space"], context, options)
+    most = run.plan.population if run.plan else options.population or planning.PAPER_POPULATION
+    setups = context.machine.trial_setups(options.workers, most)
+    context.pool.arrange(setups)
+    plan = run.plan or planning.make_plan(context, options, space, budget, len(setups))
+    context.folder.begin(msgspec.structs.replace(run, plan=plan), context.data)
+    if context.standing.budget != budget or not run.plan:
+        left = (budget.seconds or 0) - context.seconds
+        until = context.seconds + planning.search_seconds(left, plan.final_seconds)
+        context.save_standing(
+            budget=budget, search_until=until if budget.seconds else None, search_ended=None
+        )
+
+    runner = TrialRunner(context, plan, budget)
+    context.say(
+        f"{f'Resuming after {len(runner.records)} trials' if run.plan else 'Searching'} with "
+        f"{options.method}: {plan.population} agents, {plan.trial_steps} steps a trial, "
+        f"{len(setups)} workers"
+    )
+    ended = context.standing.search_ended
+    if ended is None:
+        searcher = METHODS[options.method](space, plan.population, plan.iterations)
+        ended = _ask_and_tell(searcher, runner, plan, options)
+    winner = _winner(runner, ended)
+    context.save_standing(search_ended=ended)
+    context.say(f"The search ended: {ended}. Trial {winner.id} wins: {winner.architecture}")
+    context.pool.arrange(setups[:1])
+    return _finish(context, options, plan, budget, list(runner.records.values()), winner)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithRecipe(Space):
+    """Another space, with the parts of the recipe that the user has fixed."""
+
+    inner: Space
+    options: RecipeOptions
+
+    def draw(self, rng: np.random.Generator) -> Point:
+        return self.inner.draw(rng)
+
+    def repair(self, point: Point, rng: np.random.Generator) -> Point:
+        return self.inner.repair(point, rng)
+
+    def candidate(self, point: Point) -> Candidate:
+        candidate = self.inner.candidate(point)
+        return msgspec.structs.replace(
+            candidate, recipe=changed_recipe(candidate.recipe, self.options)
+        )
+
+
+def _space(name: str, context: Context, options: SearchOptions) -> Space:
+    shape = context.data.shape
+    space = (
+        paper_space(shape, odds=(1, 1, 1))
+        if options.preset and name == "paper"
+        else SPACES[name](shape)
+    )
+    return _WithRecipe(space.lists, space, options)
+
+
+def _ask_and_tell(
+    searcher: Searcher, runner: TrialRunner, plan: Plan, options: SearchOptions
+) -> str:
+    """Returns the reason for ending. Randomness is by ask, so that a resume replays it."""
+    state, idle_asks = searcher.init(), 0
+    for number in itertools.count():
+        ask, state = searcher.ask(state, np.random.default_rng([options.seed, number, 1]))
+        if options.preset and ask.iteration > plan.iterations:
+            return "the paper's iterations are done"
+        trials = [Trial(searcher.space.candidate(point), plan.trial_steps) for point in ask.points]
+        idle_asks = idle_asks + 1 if all(trial in runner.ids for trial in trials) else 0
+        if idle_asks == MOST_IDLE_ASKS:
+            break
+        if reason := runner.run(trials, ask.iteration):
+            return reason
+        if not runner.best and len(runner.records) >= MOST_FAILURES:
+            return "every trial failed"
+        records = [runner.records[trial] for trial in trials]
+        state = searcher.tell(state, [Score(r.loss, r.validation_accuracy or 0.0) for r in records])
+    return "the population has collapsed or the space is exhausted"
+
+
+def _winner(runner: TrialRunner, ended: str) -> Record:
+    if runner.best:
+        return runner.best
+    if not runner.records:
+        raise RunError(f"no trial finished before {ended}; a larger time_budget resumes the run")
+    first = min(runner.records.values(), key=lambda record: record.id)
+    raise RunError(
+        f"all {len(runner.records)} trials failed. The first, {first.architecture}, ended as "
+        f"{first.status}: {first.error}"
+    )
+
+
+def _finish(
+    context: Context,
+    options: SearchOptions,
+    plan: Plan,
+    budget: Budget,
+    records: list[Record],
+    winner: Record,
+) -> Outcome:
+    """Delivers the best on validation of the final training, the trial and any earlier model."""
+    weights = context.folder.weights(weights_name(winner))
+    if weights is None:
+        raise InputError(f"the weights of trial {winner.id} are missing from {context.folder.path}")
+    chosen = Trained(winner.candidate(), winner, weights, "trial")
+    final = _final_training(context, options, plan, budget, winner)
+    accuracy = final.result.validation_accuracy if final else None
+    if final and options.preset:
+        # It has trained on the validation images, so only the trial's score is fair.
+        fair = msgspec.structs.replace(final.result, validation_accuracy=winner.validation_accuracy)
+        chosen, accuracy = final._replace(result=fair), None
+    elif final and accuracy is not None and accuracy >= (winner.validation_accuracy or 0):
+        chosen = final
+    elif final:
+        fault = final.result.error or f"it scored {accuracy:.2%} on validation"
+        context.say(f"The trial's weights are kept, since the final training did worse: {fault}")
+
+    summary = SearchSummary(
+        method=options.method,
+        trials=len(records),
+        failed_trials=sum(record.status != "ok" for record in records),
+        iterations=len({record.iteration for record in records}),
+        ended=context.standing.search_ended or "",
+        winner=winner.id,
+        validation_accuracy=winner.validation_accuracy,
+        final_validation_accuracy=accuracy,
+    )
+    earlier = None if options.preset else context.folder.outcome()
+    if earlier and earlier.validation_accuracy >= (chosen.result.validation_accuracy or 0):
+        context.say("The model from the smaller budget is kept, since it is no worse on validation")
+        context.save_standing()
+        outcome = msgspec.structs.replace(
+            earlier, search=summary, budget=budget, seconds=round(context.seconds, 1)
+        )
+        context.folder.save_outcome(outcome)
+        return outcome
+    return deliver(context, chosen, budget, summary)
+
+
+def _final_training(
+    context: Context, options: SearchOptions, plan: Plan, budget: Budget, winner: Record
+) -> Trained | None:
+    candidate = for_devices(context, winner.candidate())
+    steps = planning.final_steps(
+        context, options, budget, candidate.recipe.batch_size, plan.trial_steps
+    )
+    trial = Trial(candidate, steps)
+    # A training that one time budget cut short must not stand in for that of a larger one.
+    checkpoint = f"final-{trial.digest()}-{budget.seconds or 0:g}"
+    until = None
+    if budget.seconds:
+        until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)
+        is_begun = context.folder.weights(checkpoint) is not None
+        if until - context.seconds < 2 + 1.5 * winner.seconds and not (is_begun or options.preset):
+            context.say("No time is left for a longer training, so the trial's weights are kept")
+            return None
+    limit = "" if until is None else f", or as many as fit in {duration(until - context.seconds)}"
+    context.say(f"Training the winner for {steps} steps{limit}")
+    context.pool.arrange([training_setup(options, None if budget.seconds else REPEATABLE_THREADS)])
+    return train_long(
+        context, trial, trial.seed(options.seed), checkpoint, until, bool(options.preset)
+    )

@@ -1,0 +1,72 @@
+"""The training of one given network."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from nas_jax.architecture import Architecture, Candidate, Recipe, from_json, parse, to_text
+from nas_jax.errors import InputError
+from nas_jax.runs.context import Context
+from nas_jax.runs.delivery import deliver, for_devices, train_long
+from nas_jax.runs.estimates import layout_of, too_large, training_bytes
+from nas_jax.runs.folder import Folder
+from nas_jax.runs.messages import Trial
+from nas_jax.runs.records import Budget, Outcome
+
+DEFAULT_EPOCHS = 10
+
+
+def train(context: Context, architecture: Architecture, recipe: Recipe) -> Outcome:
+    data, machine = context.data, context.machine
+    candidate = for_devices(
+        context, Candidate(architecture, recipe, (data.shape[0], data.shape[1]))
+    )
+    memory = machine.memory * (1 if machine.is_cpu else machine.devices)
+    if reason := too_large(training_bytes(candidate, data), memory):
+        raise InputError(f"the network is too large to train: {reason}")
+
+    size = candidate.recipe.batch_size
+    steps = context.asked_steps(size) or context.steps_for(DEFAULT_EPOCHS, size)
+    settings = {"architecture": to_text(architecture)} | msgspec.structs.asdict(candidate.recipe)
+    # Where no rate depends on the length, a longer training carries on from a shorter one.
+    settings["steps"] = None if recipe.schedule in ("sgdr", "constant") else steps
+    run, budget = context.resume("train", settings), Budget(steps=steps)
+    if outcome := context.finished(budget):
+        return outcome
+
+    context.introduce()
+    context.folder.begin(run, data)
+    verb = "Resuming" if context.folder.weights("checkpoint") else "Training"
+    parameters = layout_of(candidate, data).parameters
+    context.say(f"{verb} {to_text(architecture)}: {parameters:,} parameters, {steps} steps")
+    trained = train_long(context, Trial(candidate, steps), context.options.seed, "checkpoint")
+    return deliver(context, trained, budget)
+
+
+def read_architecture(value: str | os.PathLike[str] | Architecture) -> Architecture:
+    """From itself, its text form, or a file with its JSON form."""
+    if isinstance(value, Architecture):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"arch must be text, a .json file or an Architecture, not {value!r}")
+    if isinstance(value, str) and not value.lower().endswith(".json"):
+        return parse(value)
+    try:
+        return from_json(Path(value).expanduser().read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read the architecture in {value}: {error}") from None
+
+
+def searched_candidate(workdir: str | os.PathLike[str], trial: int | None) -> Candidate:
+    """A trial of the search in `workdir`: the one with this id, or else the best."""
+    folder = Folder(workdir)
+    records = folder.records() if folder.run() else []
+    if not records:
+        raise InputError(f"{workdir} holds no trials of a search")
+    chosen = [r for r in records if (r.status == "ok" if trial is None else r.id == trial)]
+    if not chosen:
+        raise InputError(
+            f"{workdir} has no {'successful trial' if trial is None else f'trial {trial}'}"
+        )
+    return min(chosen, key=lambda record: record.rank).candidate()

@@ -1,0 +1,69 @@
+"""The interface of a search method. Searchers are pure, and never train."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nas_jax.searchers.space import Point, Space
+
+
+class Score(NamedTuple):
+    """A point's validation figures. The default is that of a failed trial."""
+
+    loss: float = math.inf
+    accuracy: float = 0.0
+
+
+class Scored(NamedTuple):
+    point: Point
+    loss: float
+
+    @property
+    def failed(self) -> bool:
+        return self.loss == math.inf
+
+
+class Ask(NamedTuple):
+    """Points to score. Iteration 0 is the first population; an iteration may ask several times."""
+
+    iteration: int
+    points: tuple[Point, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Searcher:
+    """A method's settings. `iterations` paces its schedules, and the caller decides when to stop."""
+
+    space: Space
+    population: int = 30
+    iterations: int = 20
+
+    def init(self) -> Any:
+        """The first state. States are immutable."""
+        raise NotImplementedError
+
+    def ask(self, state: Any, rng: np.random.Generator) -> tuple[Ask, Any]:
+        raise NotImplementedError
+
+    def tell(self, state: Any, scores: Sequence[Score]) -> Any:
+        """Takes one score for each point of the last `ask`, in order."""
+        raise NotImplementedError
+
+    def draw_population(self, rng: np.random.Generator) -> tuple[Point, ...]:
+        return tuple(self.space.draw(rng) for _ in range(self.population))
+
+
+def scored(points: Sequence[Point], scores: Sequence[Score]) -> list[Scored]:
+    """Pairs points with losses. A NaN becomes infinite, so that it sorts last."""
+    return [
+        Scored(point, score.loss if math.isfinite(score.loss) else math.inf)
+        for point, score in zip(points, scores, strict=True)
+    ]
+
+
+def best_of(*entries: Scored) -> Scored:
+    """The lowest loss, and the last of equals: a best position is replaced on a tie."""
+    return min(reversed(entries), key=lambda entry: entry.loss)

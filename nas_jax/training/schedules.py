@@ -1,0 +1,49 @@
+"""Learning rates. They are evaluated outside the compiled step, which takes them as numbers."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+import optax
+
+from nas_jax.architecture import Recipe
+
+STEP_DROPS = {0.5: 0.1, 0.75: 0.1}  # share of the training: factor
+
+
+def learning_rates(recipe: Recipe, steps: np.ndarray, total: float, per_epoch: float) -> np.ndarray:
+    """The rate at each of `steps`, in a training of `total` steps.
+
+    A warm restart's cycle of T epochs follows rate * (1 + cos(pi * t / T)) / 2, and the next
+    cycle is `cycle_growth` times as long.
+
+    >>> recipe = Recipe(learning_rate=0.1, schedule="sgdr")
+    >>> learning_rates(recipe, np.array([0, 5, 10, 20]), 30, per_epoch=1).round(6).tolist()
+    [0.1, 0.05, 0.1, 0.05]
+    """
+    if recipe.schedule == "sgdr":
+        shares = np.array([_share_of_cycle(recipe, step / per_epoch) for step in steps])
+    else:
+        shares = steps / total
+    # Padded, so that one compiled program serves any number of steps.
+    padded = np.resize(shares, max(512, 1 << len(shares).bit_length())).astype(np.float32)
+    factors = np.asarray(_factor(recipe.schedule, padded), float)[: len(steps)]
+    return recipe.learning_rate * factors
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _factor(schedule: str, shares: jax.Array) -> jax.typing.ArrayLike:
+    if schedule == "step":
+        return optax.piecewise_constant_schedule(1.0, STEP_DROPS)(shares)  # type: ignore[arg-type]
+    return optax.cosine_decay_schedule(1.0, 1, alpha=float(schedule == "constant"))(shares)
+
+
+def _share_of_cycle(recipe: Recipe, epoch: float) -> float:
+    """In closed form: `optax.sgdr_schedule` lists every cycle, and so compiles for each length."""
+    first, growth, nudge = recipe.first_cycle, recipe.cycle_growth, 1e-9
+    if growth == 1:
+        return max(epoch / first - math.floor(epoch / first + nudge), 0)
+    cycle = math.floor(math.log1p(epoch / first * (growth - 1)) / math.log(growth) + nudge)
+    start = first * (growth**cycle - 1) / (growth - 1)
+    return max(epoch - start, 0) / (first * growth**cycle)

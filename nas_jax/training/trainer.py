@@ -1,0 +1,136 @@
+"""The one trainer, for searches, single runs and experiments."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nas_jax.architecture import Architecture, Recipe, lay_out
+from nas_jax.architecture.recipe import OptimizerName, static_part
+from nas_jax.data import Dataset
+from nas_jax.nn import Precision, Variables, initial_weights
+from nas_jax.training.batches import stream
+from nas_jax.training.optimizers import optimizer
+from nas_jax.training.schedules import learning_rates
+from nas_jax.training.steps import Batches, Numbers, Program, State, replicate, training_loop
+
+# A batch's share in the running statistics. Early batches count for more, so that the statistics
+# follow the weights in trainings of a few dozen steps too.
+LEAST_NOVELTY = 0.1
+EARLY_NOVELTY = 10
+
+
+class Agent(NamedTuple):
+    """One training among those that share an architecture."""
+
+    recipe: Recipe
+    seed: int
+
+
+class Trainer:
+    """Trains agents of one architecture side by side, each exactly as it would train alone."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        agents: Sequence[Agent],
+        data: Dataset,
+        rows: np.ndarray,
+        devices: int = 1,
+        precision: Precision = "float32",
+    ) -> None:
+        if len({static_part(agent.recipe) for agent in agents}) != 1:
+            raise ValueError("agents trained together may differ only in their numbers")
+        name, augmentation, has_dropout, self._batch_size = static_part(agents[0].recipe)
+        if self._batch_size % devices:
+            raise ValueError(f"{devices} devices cannot share a batch of {self._batch_size}")
+        self._agents, self._data, self._rows, self._devices = agents, data, rows, devices
+        self._loop = training_loop(
+            Program(
+                *(architecture, data.classes, name, augmentation, has_dropout),
+                *(precision, len(agents), devices),
+            )
+        )
+        layout = lay_out(architecture, data.shape, data.classes)
+        states = [_fresh(initial_weights(layout, agent.seed), name) for agent in agents]
+        self._state = replicate(self._join(states), devices)
+        self.step = 0
+
+        most_steps, most_values = (32, 2**23) if jax.default_backend() == "cpu" else (256, 2**26)
+        step_values = len(agents) * self._batch_size * math.prod(data.shape)
+        self.steps_per_call: int = min(max(most_values // step_values, 1), most_steps)
+
+    def compile(self) -> None:
+        """Compiles ahead of the first step, so that the two can be timed apart."""
+        self.advance(np.zeros(0), 1)
+
+    def advance(self, places: np.ndarray, total: float) -> np.ndarray:
+        """Takes a step at each of `places` on a schedule of `total` steps.
+
+        There may be up to `steps_per_call` places. Returns each agent's mean training loss.
+        """
+        inputs = self._join([self._inputs(agent, places, total) for agent in self._agents])
+        batches, numbers = inputs
+        if self._devices > 1:
+            example_axis = 1 + (len(self._agents) > 1)
+            batches = jax.tree.map(
+                lambda x: np.stack(np.split(x, self._devices, example_axis)), batches
+            )
+        self._state, losses = self._loop(
+            self._state, batches, numbers, self._data.scale.moments, np.int32(len(places))
+        )
+        self.step += len(places)
+        return np.asarray(losses).reshape(-1) / max(len(places), 1)
+
+    def variables(self, agent: int = 0) -> Variables:
+        def copy(array: Any) -> np.ndarray:
+            return np.array(np.asarray(array)[agent] if len(self._agents) > 1 else array)
+
+        state = self._state
+        return jax.tree.map(copy, {"params": state.params, "batch_stats": state.batch_stats})
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """The weights and the optimiser's state, from which `restore` carries on exactly."""
+        leaves = jax.tree.leaves_with_path(self._state)
+        return {jax.tree_util.keystr(path): np.array(leaf, order="C") for path, leaf in leaves}
+
+    def restore(self, snapshot: dict[str, np.ndarray], step: int) -> None:
+        state = jax.tree.map_with_path(lambda p, _: snapshot[jax.tree_util.keystr(p)], self._state)
+        self._state, self.step = replicate(state, self._devices), step
+
+    def _inputs(self, agent: Agent, places: np.ndarray, total: float) -> tuple[Batches, Numbers]:
+        recipe, size, count = agent.recipe, self._batch_size, len(places)
+        chosen, noise = stream(
+            len(self._rows), agent.seed, self.step * size, (self.step + count) * size
+        )
+        rows = self._rows[chosen].reshape(count, size)
+        steps = self.step + np.arange(count)
+        batches = Batches(
+            self._data.images[rows], self._data.labels[rows], noise.reshape(rows.shape)
+        )
+        numbers = Numbers(
+            learning_rates(recipe, places, total, len(self._rows) / size).astype(np.float32),
+            np.full(count, recipe.weight_decay, np.float32),
+            np.full(count, recipe.dropout, np.float32),
+            np.maximum(EARLY_NOVELTY / (EARLY_NOVELTY + steps), LEAST_NOVELTY).astype(np.float32),
+        )
+
+        def padded(x: np.ndarray) -> np.ndarray:
+            return np.concatenate(
+                [x, np.zeros((self.steps_per_call - count, *x.shape[1:]), x.dtype)]
+            )
+
+        return jax.tree.map(padded, (batches, numbers))
+
+    @staticmethod
+    def _join(trees: list[Any]) -> Any:
+        return trees[0] if len(trees) == 1 else jax.tree.map(lambda *xs: np.stack(xs), *trees)
+
+
+def _fresh(variables: Variables, name: OptimizerName) -> State:
+    # Every optimiser here starts from zeros, which NumPy makes without compiling.
+    shapes = jax.eval_shape(optimizer(name, 0.0, 0.0).init, variables["params"])
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return State(variables["params"], variables["batch_stats"], zeros)
