@@ -45,7 +45,7 @@ def our_steps(architecture: Architecture, data: Dataset) -> Callable[[int], floa
 
     def take(count: int) -> float:
         calls = np.array_split(np.arange(count), -(-count // trainer.steps_per_call))
-        return [float(trainer.advance(places, count)[0]) for places in calls][-1]
+        return float(np.mean([trainer.advance(places, count) for places in calls]))
 
     return take
 
@@ -61,6 +61,7 @@ def twin_steps(architecture: Architecture, data: Dataset) -> Callable[[int], flo
     rng, (mean, deviation) = np.random.default_rng(0), data.scale.moments
 
     def take(count: int) -> float:
+        total = 0.0
         for rows in rng.choice(data.train, (count, RECIPE.batch_size)):
             images = torch.from_numpy((data.images[rows] - mean) / deviation).permute(0, 3, 1, 2)
             labels = torch.from_numpy(data.labels[rows]).long()
@@ -68,7 +69,8 @@ def twin_steps(architecture: Architecture, data: Dataset) -> Callable[[int], flo
             loss = torch.nn.functional.cross_entropy(model(images), labels)
             loss.backward()
             adam.step()
-        return float(loss.item())
+            total += loss.item()
+        return total / count
 
     return take
 
@@ -110,8 +112,8 @@ def main(arguments: list[str]) -> None:
             ours, twin = (measure_apart(side, text, folder) for side in ("nas_jax", "torch"))
             times.append(pair := (1000 * ours["step_seconds"], 1000 * twin["step_seconds"]))
             print(
-                f"{pair[0]:7.0f} {pair[1]:9.0f} {pair[1] / pair[0]:6.2f} {ours['setup_seconds']:10.1f}"
-                f" {ours['loss']:11.2f} {twin['loss']:6.2f}"
+                f"{pair[0]:7.0f} {pair[1]:9.0f} {pair[1] / pair[0]:6.2f}"
+                f" {ours['setup_seconds']:10.1f} {ours['loss']:11.2f} {twin['loss']:6.2f}"
                 f" {lay_out(architecture, data.shape, data.classes).parameters:11,}  {text}",
                 flush=True,
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -68,8 +69,7 @@ def train(
     """
     started, settings = time.monotonic(), checked(options, TrainOptions)
 
-    from nas_jax.architecture import Recipe, lay_out
-    from nas_jax.data import Dataset
+    from nas_jax.architecture import Recipe
     from nas_jax.runs import training
     from nas_jax.runs.context import changed_recipe, open_run
     from nas_jax.runs.machine import training_setup
@@ -82,10 +82,7 @@ def train(
     else:
         raise InputError("give either arch, or a search to train from (and perhaps its trial)")
     recipe = changed_recipe(recipe, settings)
-
-    def fits(dataset: Dataset) -> None:
-        lay_out(architecture, dataset.shape, dataset.classes)
-
+    fits = functools.partial(training.require_fit, architecture, recipe)
     setup = training_setup(settings)
     with open_run(data, workdir, settings, setup, progress, started, fits) as context:
         return training.train(context, architecture, recipe)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -40,7 +41,8 @@ def _evaluate(json: bool = False, **given: Any) -> str:
     if json:
         return json_text(result)
     left_out = f"\nLeft out {result.left_out} that the model was trained or selected on"
-    return f"Accuracy {result.accuracy:.2%} on {result.images} images{left_out * bool(result.left_out)}"
+    score = f"Accuracy {result.accuracy:.2%} on {result.images} images"
+    return score + left_out if result.left_out else score
 
 
 def _summary(outcome: Outcome, workdir: str) -> str:
@@ -52,7 +54,7 @@ def _summary(outcome: Outcome, workdir: str) -> str:
         )
     rows["Validation accuracy"] = f"{outcome.validation_accuracy:.2%}"
     rows["Test accuracy"] = f"{outcome.test_accuracy:.2%} on {outcome.test_images} images"
-    rows["Model"] = os.path.join(workdir, "model")
+    rows["Model"] = str(Path(workdir, "model"))
     return "\n".join(f"{name:<21}{value}" for name, value in rows.items())
 
 

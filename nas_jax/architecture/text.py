@@ -59,7 +59,9 @@ def describe(node: Node) -> str:
             branches = " | ".join(_branch_text(branch) for branch in node.parts)
             return f"{node.__struct_config__.tag}[{branches}]"
         case Pool(padding=0):
-            return f"{node.kind[0].upper()}{_option('k', node.kernel, 3)}{_option('s', node.stride, 2)}"
+            return (
+                node.kind[0].upper() + _option("k", node.kernel, 3) + _option("s", node.stride, 2)
+            )
         case GlobalPool(kind="average"):
             return "G"
         case Dropout():
@@ -151,7 +153,7 @@ def _read_join(opening: str, tokens: deque[str], depth: int) -> Part:
 def _read_word(word: str) -> tuple[Any, ...]:
     try:
         if found := re.fullmatch(r"C(\d+)k(\d+)(?:s(\d+))?", word):
-            return Conv(*map(int, found.groups("1"))), *_NORM_AND_RELU
+            return Conv(int(found[1]), int(found[2]), int(found[3] or 1)), *_NORM_AND_RELU
         if found := re.fullmatch(r"F(\d+)", word):
             return Dense(int(found[1])), *_NORM_AND_RELU
         if found := re.fullmatch(r"([MA])(?:k(\d+))?(?:s(\d+))?", word):

@@ -64,6 +64,10 @@ class Dataset:
         return self.images.shape[1:]
 
     @property
+    def image_size(self) -> tuple[int, int]:
+        return self.shape[0], self.shape[1]
+
+    @property
     def classes(self) -> int:
         return len(self.class_names)
 

@@ -45,7 +45,8 @@ def as_images(value: Any, name: str, size: int | None = None) -> np.ndarray:
 def fit(image: np.ndarray, size: int) -> np.ndarray:
     """Scales the central square of a (height, width, channels) image to `size`."""
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
-    fitted = np.dstack([ImageOps.fit(p, (size, size), Image.Resampling.BILINEAR) for p in planes])
+    squares = (ImageOps.fit(plane, (size, size), Image.Resampling.BILINEAR) for plane in planes)
+    fitted = np.dstack([np.asarray(square) for square in squares])
     return (fitted if image.dtype.kind == "f" else fitted.round()).astype(image.dtype)
 
 

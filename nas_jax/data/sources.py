@@ -57,7 +57,8 @@ def read(source: Source, image_size: int | None = None) -> Given:
         first_split, first = next(iter(given.images.items()))
         if images.shape[1:] != first.shape[1:]:
             raise InputError(
-                f"{x} has images of shape {images.shape[1:]} but x_{first_split} of {first.shape[1:]}"
+                f"{x} has images of shape {images.shape[1:]} "
+                f"but x_{first_split} of {first.shape[1:]}"
             )
         require_same_scale(images, x, first.dtype.name, peak(first))
         if y in arrays:
@@ -106,10 +107,9 @@ def _read_file(path: Path) -> Mapping[str, Any]:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         # NumPy's own advice here is to allow pickles.
-        cause = "it holds something other than arrays of numbers or text"
-        raise InputError(
-            f"cannot read {path} as an .npz or .npy file: {cause if 'pickle' in str(error) else error}"
-        ) from None
+        pickled = "it holds something other than arrays of numbers or text"
+        cause = pickled if "pickle" in str(error) else error
+        raise InputError(f"cannot read {path} as an .npz or .npy file: {cause}") from None
 
 
 def _known_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,9 @@ WEIGHT_COST = 0.6
 
 def convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
     """Cross-correlates `x` with a (size, size, inputs, outputs) kernel."""
+    if x.dtype == jnp.bfloat16:  # too coarse for the transforms
+        wide = x.astype(jnp.float32), kernel.astype(jnp.float32)
+        return convolve(*wide, stride, padding).astype(x.dtype)
     size, _, inputs, outputs = kernel.shape
     if size == 1:
         return jnp.pad(x, (*padding, (0, 0), (0, 0)))[::stride, ::stride] @ kernel[0, 0]

@@ -33,7 +33,8 @@ def _max_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
 
 def _average_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
     window, strides = (kernel, kernel), (stride, stride)
-    pooled = linen.avg_pool(x, window, strides, padding, count_include_pad=False)
+    wide = x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x
+    pooled = linen.avg_pool(wide, window, strides, padding, count_include_pad=False)
     return jnp.asarray(pooled, x.dtype)
 
 
@@ -43,6 +44,5 @@ ENGINES: dict[EngineName, Engine] = {
 }
 
 
-def best_engine(precision: Precision = "float32") -> EngineName:
-    """The tuned transforms need float32, and accelerators have fast convolutions of their own."""
-    return "tuned" if jax.default_backend() == "cpu" and precision == "float32" else "stock"
+def best_engine() -> EngineName:
+    return "tuned" if jax.default_backend() == "cpu" else "stock"

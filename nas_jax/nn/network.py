@@ -11,6 +11,7 @@
 
 import functools
 import zlib
+from collections.abc import Callable
 from typing import NamedTuple, assert_never
 
 import chex
@@ -43,7 +44,7 @@ from nas_jax.nn.engines import ENGINES, EngineName, Precision, best_engine
 from nas_jax.nn.normalization import normalize, normalize_batch
 from nas_jax.nn.weights import collection_of, sample
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "elu": jax.nn.elu,
     "selu": jax.nn.selu,
@@ -87,14 +88,14 @@ class Network(linen.Module):
 
     @linen.nowrap
     def _engine(self) -> EngineName:
-        return self.engine or best_engine(self.precision)
+        return self.engine or best_engine()
 
     @linen.nowrap
     def _part(self, part: Part, path: str, x: Array, training: Training | None) -> Array:
         match part:
             case Sequence(parts):
                 for index, child in enumerate(parts):
-                    if _is_norm_then_relu(parts[index : index + 2]):
+                    if isinstance(child, Norm) and _is_norm_then_relu(parts[index : index + 2]):
                         x = self._layer(child, f"{path}.{index}", x, training, relu=True)
                     elif not _is_norm_then_relu(parts[max(index - 1, 0) : index + 1]):
                         x = self._part(child, f"{path}.{index}", x, training)

@@ -128,14 +128,15 @@ def open_run(
     setup: Setup,
     progress: Callable[[str], None] | None,
     started: float,
-    check: Callable[[Dataset], object] = lambda _: None,
+    check: Callable[[Dataset, Machine], None] | None = None,
 ) -> Iterator[Context]:
     """Nothing is written until the data has been read and has passed `check`."""
     with Pool([setup]) as pool:  # first, so that it starts up while the data loads
         notes: list[str] = []
         dataset = split(read(source, options.image_size), options.split_seed, notes.append)
-        check(dataset)
         machine = Machine(pool.describe(), options)
+        if check:
+            check(dataset, machine)
         with Folder(workdir) as folder:
             yield Context(options, dataset, notes, folder, pool, machine, progress, started)
 

@@ -67,6 +67,7 @@ class Folder:
                 f"{self.path} holds another run: {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or use another workdir"
             )
+        self.records()  # a damaged log is refused before anything is written
         return run
 
     def begin(self, run: Run, data: Dataset) -> None:

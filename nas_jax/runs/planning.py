@@ -38,8 +38,9 @@ def make_plan(
 ) -> Plan:
     """Without a time budget, the plan depends neither on the clock nor on `workers`."""
     rng = np.random.default_rng(options.seed)
-    drawn = [space.candidate(space.draw(rng)) for _ in range(15)]
-    typical = sorted(drawn, key=lambda candidate: step_work(candidate, context.data))[9]
+    drawn = [space.candidate(space.draw(rng)) for _ in range(40)]
+    works = np.array([step_work(candidate, context.data) for candidate in drawn])
+    typical = drawn[np.abs(works - works.mean()).argmin()]
     batch_size = typical.recipe.batch_size
     epoch = context.steps_for(1, batch_size)
     epochs = options.trial_epochs or (PAPER_TRIAL_EPOCHS if options.preset else None)

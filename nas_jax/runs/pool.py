@@ -138,7 +138,7 @@ class Pool:
     def wait(self, timeout: float) -> list[tuple[Any, Event]]:
         """The events that come within `timeout` seconds, each with its job's key."""
         busy = {worker.connection: worker for worker in self._workers if worker.task}
-        events = []
+        events: list[tuple[Any, Event]] = []
         for readable in connection.wait(list(busy), max(timeout, 0)):
             worker = next(busy[end] for end in busy if end is readable)
             task, event = worker.task, worker.receive()

@@ -6,26 +6,31 @@ from pathlib import Path
 import msgspec
 
 from nas_jax.architecture import Architecture, Candidate, Recipe, from_json, parse, to_text
+from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.runs.context import Context
 from nas_jax.runs.delivery import deliver, for_devices, train_long
 from nas_jax.runs.estimates import layout_of, too_large, training_bytes
 from nas_jax.runs.folder import Folder
+from nas_jax.runs.machine import Machine
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.records import Budget, Outcome
 
 DEFAULT_EPOCHS = 10
 
 
-def train(context: Context, architecture: Architecture, recipe: Recipe) -> Outcome:
-    data, machine = context.data, context.machine
-    candidate = for_devices(
-        context, Candidate(architecture, recipe, (data.shape[0], data.shape[1]))
-    )
-    memory = machine.memory * (1 if machine.is_cpu else machine.devices)
-    if reason := too_large(training_bytes(candidate, data), memory):
+def require_fit(
+    architecture: Architecture, recipe: Recipe, data: Dataset, machine: Machine
+) -> None:
+    """Refuses a network that does not suit the images' shape or the machine's memory."""
+    needed = training_bytes(Candidate(architecture, recipe, data.image_size), data)
+    if reason := too_large(needed, machine.memory * (1 if machine.is_cpu else machine.devices)):
         raise InputError(f"the network is too large to train: {reason}")
 
+
+def train(context: Context, architecture: Architecture, recipe: Recipe) -> Outcome:
+    data = context.data
+    candidate = for_devices(context, Candidate(architecture, recipe, data.image_size))
     size = candidate.recipe.batch_size
     steps = context.asked_steps(size) or context.steps_for(DEFAULT_EPOCHS, size)
     settings = {"architecture": to_text(architecture)} | msgspec.structs.asdict(candidate.recipe)

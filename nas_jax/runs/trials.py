@@ -162,7 +162,8 @@ class TrialRunner:
         if record.status == "ok":
             score = f"{record.validation_accuracy:.2%}, loss {record.loss:.4f}{' (best)' * is_best}"
         context.say(
-            f"Trial {record.id}, iteration {iteration}: {record.architecture}: {score}; {self._time_left()}"
+            f"Trial {record.id}, iteration {iteration}: {record.architecture}: {score}; "
+            f"{self._time_left()}"
         )
 
     def _time_left(self) -> str:

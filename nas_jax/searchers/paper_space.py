@@ -19,7 +19,7 @@ from nas_jax.architecture import (
     Sequence,
     Shape,
 )
-from nas_jax.searchers.space import Item, Items, Kind, Point, Slots, Space, pick
+from nas_jax.searchers.space import Item, Items, Kind, Point, Slots, Space
 
 MIN_DEPTH = 3
 
@@ -46,9 +46,10 @@ class PaperSpace(Space):
 
     def draw(self, rng: np.random.Generator) -> Point:
         feature_slots, dense_slots = self.lists
-        features, dense = [feature_slots.kind("C").draw(rng)], []
+        features = [feature_slots.kind("C").draw(rng)]
+        dense: list[Item] = []
         for _ in range(rng.integers(MIN_DEPTH, self.max_depth + 1) - 2):
-            if dense or pick((True, False), rng, (self.dense_odds, 1 - self.dense_odds)):
+            if dense or rng.random() < self.dense_odds:
                 dense.append(dense_slots.draw_item(rng))
                 continue
             item = feature_slots.draw_item(rng)

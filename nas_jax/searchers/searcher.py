@@ -35,7 +35,7 @@ class Ask(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Searcher:
-    """A method's settings. `iterations` paces its schedules, and the caller decides when to stop."""
+    """A method's settings. `iterations` paces its schedules; the caller decides when to stop."""
 
     space: Space
     population: int = 30

@@ -35,7 +35,7 @@ def learning_rates(recipe: Recipe, steps: np.ndarray, total: float, per_epoch: f
 @functools.partial(jax.jit, static_argnums=0)
 def _factor(schedule: str, shares: jax.Array) -> jax.typing.ArrayLike:
     if schedule == "step":
-        return optax.piecewise_constant_schedule(1.0, STEP_DROPS)(shares)  # type: ignore[arg-type]
+        return optax.piecewise_constant_schedule(1.0, STEP_DROPS)(shares)
     return optax.cosine_decay_schedule(1.0, 1, alpha=float(schedule == "constant"))(shares)
 
 

@@ -1,0 +1,151 @@
+"""The tuned layers against `lax`, outputs and gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen
+from jax import lax
+
+from nas_jax.architecture import edges
+from nas_jax.nn import convolution, pooling
+from nas_jax.nn.bilinear import REAL_POINTS, fourier, toom_cook
+from nas_jax.nn.dropout import dropout
+from nas_jax.nn.normalization import normalize_batch
+
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
+
+def assert_same_function(ours, theirs, *arguments, tolerance=2e-5):
+    def output_and_gradients(function):
+        def both(*arguments):
+            output, pull_back = jax.vjp(function, *arguments)
+            cotangent = np.random.default_rng(1).normal(size=output.shape).astype(np.float32)
+            return output, *pull_back(cotangent)
+
+        return map(np.asarray, jax.jit(both)(*arguments))
+
+    for found, expected in zip(
+        output_and_gradients(ours), output_and_gradients(theirs), strict=True
+    ):
+        assert found.shape == expected.shape
+        assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected) + 1e-6
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def test_every_bilinear_form_is_a_correlation():
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        size, kernel, stride = rng.integers(1, [34, 10, 4])
+        padding = edges(size, kernel, stride, rng.integers(4) if size >= kernel else "same")
+        x, taps = rng.normal(size=size), rng.normal(size=kernel)
+        expected = np.correlate(np.pad(x, padding), taps)
+        forms = [fourier(size, kernel, padding, stride, len(expected))]
+        forms += [
+            toom_cook(size, kernel, padding, stride, tile)
+            for tile in range(1, len(REAL_POINTS) - kernel + 2)
+        ]
+        for form in forms:
+            products = (form.inputs @ x).reshape(form.points, -1) * (form.taps @ taps)[:, None]
+            np.testing.assert_allclose(
+                form.outputs @ products.ravel(), expected[::stride], atol=1e-7
+            )
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "inputs", "outputs", "kernel", "stride", "padding"),
+    [
+        (8, 8, 1, 4, 3, 1, "same"),
+        (7, 10, 3, 5, 4, 2, "same"),
+        (2, 3, 2, 3, 7, 1, "same"),
+        (9, 14, 6, 7, 3, 1, "same"),
+        (6, 11, 8, 5, 2, 1, "same"),
+        (13, 13, 5, 9, 6, 1, "same"),
+        (2, 1, 6, 6, 7, 1, "same"),
+        (1, 3, 6, 6, 4, 1, "same"),
+        (10, 7, 6, 4, 3, 2, "same"),
+        (10, 12, 5, 4, 5, 3, 2),
+        (9, 6, 6, 4, 4, 1, 0),
+        (4, 5, 6, 4, 2, 1, 3),
+        (8, 5, 7, 3, 1, 2, "same"),
+        (28, 28, 40, 48, 3, 1, "same"),
+        (32, 20, 50, 40, 7, 1, "same"),
+        (64, 70, 8, 8, 11, 1, "same"),
+    ],
+)
+def test_convolution(height, width, inputs, outputs, kernel, stride, padding):
+    pads = tuple(edges(size, kernel, stride, padding) for size in (height, width))
+    theirs = "SAME" if padding == "same" else [(padding, padding)] * 2
+    assert_same_function(
+        lambda x, w: convolution.convolve(x, w, stride, pads),
+        lambda x, w: lax.conv_general_dilated(
+            x, w, (stride, stride), theirs, dimension_numbers=("HWNC", "HWIO", "HWNC")
+        ),
+        normal(height, width, 2, inputs),
+        normal(kernel, kernel, inputs, outputs),
+    )
+
+
+POOLS = [
+    (3, 2, 0),
+    (2, 2, 0),
+    (3, 2, "same"),
+    (2, 2, "same"),
+    (3, 1, 1),
+    (1, 2, 0),
+    (2, 3, 0),
+    (5, 2, 2),
+]
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), POOLS)
+def test_pools_with_and_without_ties(kernel, stride, padding):
+    noise = normal(9, 12, 1, 3)
+    x = np.concatenate([noise, noise.round(), np.ones_like(noise), -np.abs(noise)], axis=2)
+    pads = tuple(edges(size, kernel, stride, padding) for size in x.shape[:2])
+
+    def reduced(x, start, operation):
+        window, strides = (kernel, kernel, 1, 1), (stride, stride, 1, 1)
+        return lax.reduce_window(x, start, operation, window, strides, (*pads, (0, 0), (0, 0)))
+
+    assert_same_function(
+        lambda x: pooling.max_pool(x, kernel, stride, pads),
+        lambda x: reduced(x, -np.inf, lax.max),
+        x,
+    )
+    assert_same_function(
+        lambda x: pooling.average_pool(x, kernel, stride, pads),
+        lambda x: reduced(x, 0.0, lax.add) / reduced(jnp.ones_like(x), 0.0, lax.add),
+        x,
+    )
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("shape", [(5, 6, 4, 3), (8, 3)])
+def test_batch_norm(shape, relu):
+    def theirs(x, scale, bias):
+        norm = linen.BatchNorm(use_running_average=False, use_fast_variance=False)
+        weights = {"params": {"scale": scale, "bias": bias}}
+        y, _ = norm.apply(weights, x, mutable=["batch_stats"])
+        return jax.nn.relu(y) if relu else y
+
+    assert_same_function(
+        lambda x, scale, bias: normalize_batch(x, scale, bias, 1e-5, relu, None)[0],
+        theirs,
+        3 * normal(*shape) + 5,
+        *normal(2, 3),
+    )
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.1, 0.5])
+def test_dropout_masks_are_independent_coin_tosses(rate):
+    x, noise = np.ones((200, 500), np.float32), np.arange(200, dtype=np.uint32)
+    first, second = (np.asarray(dropout(x, rate, noise, salt, 0)) for salt in (12345, 99999))
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    gone = first == 0
+    assert gone.mean() == pytest.approx(rate, abs=0.005)
+    for both in gone[1:] & gone[:-1], gone[:, 1:] & gone[:, :-1], gone & (second == 0):
+        assert both.mean() == pytest.approx(rate**2, abs=0.005)

@@ -1,0 +1,128 @@
+"""TFDS's own `fashion_mnist` builder, downloading from a server on loopback.
+
+It is served the real Fashion-MNIST if FASHION_MNIST_IDX names a folder with its four files, and
+otherwise handwritten digits in the same format.
+"""
+
+import functools
+import gzip
+import http.server
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import nas_jax
+from nas_jax.data import read
+
+REDIRECT = """
+import sys
+if any("tfds" in word for word in sys.orig_argv[1:]):
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.image_classification import mnist
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    mnist.FashionMNIST.URL = {url!r}
+    mnist._TRAIN_EXAMPLES, mnist._TEST_EXAMPLES = {counts}
+"""
+COUNTS = {"train": 1200, "t10k": 300}
+
+
+def published(prefix):
+    """The images and labels of one split."""
+    if folder := os.environ.get("FASHION_MNIST_IDX"):
+        x, y = (
+            gzip.decompress(p.read_bytes()) for p in sorted(Path(folder).glob(f"{prefix}-*.gz"))
+        )
+        images, labels = np.frombuffer(x[16:], "u1").reshape(-1, 28, 28), np.frombuffer(y[8:], "u1")
+    else:
+        digits = load_digits()
+        images = np.pad(np.kron(15 * digits.images, np.ones((3, 3))), ((0, 0), (2, 2), (2, 2)))
+        start = 0 if prefix == "train" else COUNTS["train"]
+        images, labels = images[start:].astype("u1"), digits.target[start:].astype("u1")
+    return images[: COUNTS[prefix]], labels[: COUNTS[prefix]]
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    pytest.importorskip("tensorflow_datasets")
+    files = tmp_path / "served"
+    files.mkdir()
+    for prefix in COUNTS:
+        images, labels = published(prefix)
+        (files / f"{prefix}-images-idx3-ubyte.gz").write_bytes(
+            gzip.compress(bytes(16) + images.tobytes())
+        )
+        (files / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(
+            gzip.compress(bytes(8) + labels.tobytes())
+        )
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        (tmp_path / "sitecustomize.py").write_text(
+            REDIRECT.format(url=url, counts=tuple(COUNTS.values()))
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield files
+        server.shutdown()
+
+
+def assert_is_the_published_set(given):
+    assert given.class_names[:2] == ("T-shirt/top", "Trouser")
+    for split, prefix in ("train", "train"), ("test", "t10k"):
+        ours = zip(given.images[split], given.labels[split], strict=True)
+        theirs = zip(*published(prefix), strict=True)
+        assert sorted((x.tobytes(), y) for x, y in ours) == sorted(
+            (x.tobytes(), given.class_names[y]) for x, y in theirs
+        )
+
+
+@pytest.mark.full
+def test_a_name_is_prepared_once_and_then_trains_without_tensorflow(served, tmp_path):
+    assert_is_the_published_set(read("fashion_mnist"))
+    for file in served.iterdir():
+        file.unlink()
+    with (tmp_path / "sitecustomize.py").open("a") as site:
+        site.write("sys.modules['tensorflow'] = None\n")
+    outcome = nas_jax.train("fashion_mnist", workdir=tmp_path / "run", arch="C8k3 M", image_size=14)
+    assert (outcome.image_size, outcome.test_images) == ((14, 14), 300)
+    assert outcome.test_accuracy > 0.6
+    assert nas_jax.evaluate(tmp_path / "run", "fashion_mnist").accuracy == outcome.test_accuracy
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("served")
+def test_a_set_that_was_prepared_as_tfrecords():
+    prepare = (
+        "import tensorflow_datasets as tfds; tfds.builder('fashion_mnist').download_and_prepare("
+        "download_config=tfds.download.DownloadConfig(try_download_gcs=False))"
+    )
+    subprocess.run([sys.executable, "-c", prepare], check=True)
+    assert_is_the_published_set(read("fashion_mnist"))
+
+
+@pytest.mark.full
+def test_a_failed_download_says_where_the_files_go(served):
+    next(served.iterdir()).unlink()
+    with pytest.raises(
+        nas_jax.InputError, match=r"cannot download fashion_mnist.*downloads/manual"
+    ):
+        read("fashion_mnist")
+
+
+@pytest.mark.usefixtures("served")
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("fashion_mnsit", "did you mean fashion_mnist"), ("iris", "not one of images with one label")],
+)
+def test_a_wrong_name(name, cause):
+    with pytest.raises(nas_jax.InputError, match=cause):
+        read(name)
