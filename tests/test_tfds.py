@@ -90,8 +90,7 @@ def test_a_name_is_prepared_once_and_then_trains_without_tensorflow(served, tmp_
     assert_is_the_published_set(read("fashion_mnist"))
     for file in served.iterdir():
         file.unlink()
-    with (tmp_path / "sitecustomize.py").open("a") as site:
-        site.write("sys.modules['tensorflow'] = None\n")
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('TensorFlow is not installed')")
     outcome = nas_jax.train("fashion_mnist", workdir=tmp_path / "run", arch="C8k3 M", image_size=14)
     assert (outcome.image_size, outcome.test_images) == ((14, 14), 300)
     assert outcome.test_accuracy > 0.6

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from absl import logging
 
 from nas_jax.data.pixels import fit
 from nas_jax.errors import InputError
@@ -91,6 +92,7 @@ def _require_tensorflow(purpose: str) -> None:
 
 
 def main(name: str, image_size: str, output: str, refusal: str) -> None:
+    logging.set_verbosity(logging.ERROR)
     try:
         np.savez(output, **arrays_of(name, int(image_size)))
     except InputError as error:

@@ -40,7 +40,8 @@ def _forward(x: Array, axis: int, size: int, kernel: int, stride: int) -> tuple[
     for offset, other in enumerate(others, 1):
         place = jnp.where(other > best, offset, place)
         best = jnp.maximum(best, other)
-    return best, place
+    # Fused into their neighbours, this and the gradient are recomputed with slow index arithmetic.
+    return lax.optimization_barrier((best, place))
 
 
 def _backward(
@@ -62,7 +63,7 @@ def _backward(
         for shift in range(-(-kernel // stride))
     ]
     total = functools.reduce(jnp.add, terms).reshape(*shape[:axis], -1, *shape[axis + 2 :])
-    return (lax.slice_in_dim(total, 0, size, axis=axis),)
+    return (lax.optimization_barrier(lax.slice_in_dim(total, 0, size, axis=axis)),)
 
 
 _running_max.defvjp(_forward, _backward)
