@@ -2,17 +2,18 @@
 
 import math
 
+import msgspec
 import numpy as np
 
 from nas_jax.architecture import Candidate
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
-from nas_jax.runs.context import Context
+from nas_jax.runs.context import Context, changed_recipe
 from nas_jax.runs.estimates import step_work
 from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.records import Budget, Plan
-from nas_jax.searchers import Space
+from nas_jax.searchers import Point, Space
 
 # The GSA paper's protocol. Its two lengths are lost, and these are psoCNN's.
 PAPER_POPULATION, PAPER_ITERATIONS, PAPER_TRIAL_EPOCHS, PAPER_FINAL_EPOCHS = 30, 20, 1, 100
@@ -33,12 +34,18 @@ def default_seconds(data: Dataset) -> float:
     return 60.0 * min(max(round((data.images.size / 1e5) ** (1 / 3)), 1), 60)
 
 
+def candidate_of(space: Space, point: Point, options: SearchOptions) -> Candidate:
+    """With the parts of the recipe that the user has fixed."""
+    candidate = space.candidate(point)
+    return msgspec.structs.replace(candidate, recipe=changed_recipe(candidate.recipe, options))
+
+
 def make_plan(
     context: Context, options: SearchOptions, space: Space, budget: Budget, workers: int
 ) -> Plan:
     """Without a time budget, the plan depends neither on the clock nor on `workers`."""
     rng = np.random.default_rng(options.seed)
-    drawn = [space.candidate(space.draw(rng)) for _ in range(40)]
+    drawn = [candidate_of(space, space.draw(rng), options) for _ in range(40)]
     works = np.array([step_work(candidate, context.data) for candidate in drawn])
     typical = drawn[np.abs(works - works.mean()).argmin()]
     batch_size = typical.recipe.batch_size

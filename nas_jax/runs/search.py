@@ -1,45 +1,34 @@
 """A search: plan, ask and tell until the budget ends, then train and deliver the winner."""
 
-import dataclasses
 import itertools
 
 import msgspec
 import numpy as np
 
-from nas_jax.architecture import Candidate
+from nas_jax.architecture import Shape
 from nas_jax.errors import InputError, RunError
-from nas_jax.options import RecipeOptions, SearchOptions
+from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
-from nas_jax.runs.context import Context, changed_recipe, duration
+from nas_jax.runs.context import Context, duration
 from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
 from nas_jax.runs.machine import REPEATABLE_THREADS, training_setup
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
 from nas_jax.runs.trials import TrialRunner, weights_name
-from nas_jax.searchers import METHODS, SPACES, Point, Score, Searcher, Space, paper_space
+from nas_jax.searchers import METHODS, SPACES, Score, Searcher, Space, paper_space
 
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 MOST_FAILURES = 20  # before any trial has succeeded
 TIME_MARGIN = 0.01
 
-_SETTINGS = (
-    *(
-        "method",
-        "space",
-        "preset",
-        "trial_epochs",
-        "population",
-        "group_size",
-        "epochs",
-        "max_steps",
-    ),
-)
+# What a resume may change. Every other option makes another run.
+_FREE = ("time_budget", "max_trials", "workers", "platform", "devices")
 
 
 def search(context: Context, options: SearchOptions) -> Outcome:
-    settings = {name: getattr(options, name) for name in _SETTINGS}
+    settings = {k: v for k, v in msgspec.structs.asdict(options).items() if k not in _FREE}
     settings["space"] = options.space or ("paper" if options.preset else "compact")
-    settings |= dict.fromkeys(RecipeOptions.__struct_fields__) | options.recipe_changes()
+    settings |= options.recipe_changes()
     if options.preset:
         context.precision = options.precision or "float32"
     run = context.resume("search", settings)
@@ -52,7 +41,7 @@ def search(context: Context, options: SearchOptions) -> Outcome:
         return outcome
     context.introduce()
 
-    space = _space(settings["space"], context, options)
+    space = _space(settings["space"], context.data.shape, options)
     most = run.plan.population if run.plan else options.population or planning.PAPER_POPULATION
     setups = context.machine.trial_setups(options.workers, most)
     context.pool.arrange(setups)
@@ -82,34 +71,9 @@ def search(context: Context, options: SearchOptions) -> Outcome:
     return _finish(context, options, plan, budget, list(runner.records.values()), winner)
 
 
-@dataclasses.dataclass(frozen=True)
-class _WithRecipe(Space):
-    """Another space, with the parts of the recipe that the user has fixed."""
-
-    inner: Space
-    options: RecipeOptions
-
-    def draw(self, rng: np.random.Generator) -> Point:
-        return self.inner.draw(rng)
-
-    def repair(self, point: Point, rng: np.random.Generator) -> Point:
-        return self.inner.repair(point, rng)
-
-    def candidate(self, point: Point) -> Candidate:
-        candidate = self.inner.candidate(point)
-        return msgspec.structs.replace(
-            candidate, recipe=changed_recipe(candidate.recipe, self.options)
-        )
-
-
-def _space(name: str, context: Context, options: SearchOptions) -> Space:
-    shape = context.data.shape
-    space = (
-        paper_space(shape, odds=(1, 1, 1))
-        if options.preset and name == "paper"
-        else SPACES[name](shape)
-    )
-    return _WithRecipe(space.lists, space, options)
+def _space(name: str, shape: Shape, options: SearchOptions) -> Space:
+    is_literal = options.preset and name == "paper"
+    return paper_space(shape, odds=(1, 1, 1)) if is_literal else SPACES[name](shape)
 
 
 def _ask_and_tell(
@@ -121,7 +85,8 @@ def _ask_and_tell(
         ask, state = searcher.ask(state, np.random.default_rng([options.seed, number, 1]))
         if options.preset and ask.iteration > plan.iterations:
             return "the paper's iterations are done"
-        trials = [Trial(searcher.space.candidate(point), plan.trial_steps) for point in ask.points]
+        candidates = (planning.candidate_of(searcher.space, p, options) for p in ask.points)
+        trials = [Trial(candidate, plan.trial_steps) for candidate in candidates]
         idle_asks = idle_asks + 1 if all(trial in runner.ids for trial in trials) else 0
         if idle_asks == MOST_IDLE_ASKS:
             break

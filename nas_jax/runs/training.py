@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import msgspec
+import safetensors.numpy
 
 from nas_jax.architecture import Architecture, Candidate, Recipe, from_json, parse, to_text
 from nas_jax.data import Dataset
@@ -40,9 +41,13 @@ def train(context: Context, architecture: Architecture, recipe: Recipe) -> Outco
     if outcome := context.finished(budget):
         return outcome
 
+    checkpoint = context.folder.weights("checkpoint")
+    if checkpoint and (done := int(safetensors.numpy.load(checkpoint)["step"])) > steps:
+        raise InputError(f"{context.folder.path} has trained for {done} steps, more than {steps}")
+
     context.introduce()
     context.folder.begin(run, data)
-    verb = "Resuming" if context.folder.weights("checkpoint") else "Training"
+    verb = "Resuming" if checkpoint else "Training"
     parameters = layout_of(candidate, data).parameters
     context.say(f"{verb} {to_text(architecture)}: {parameters:,} parameters, {steps} steps")
     trained = train_long(context, Trial(candidate, steps), context.options.seed, "checkpoint")
