@@ -48,7 +48,7 @@ def search(
     from nas_jax.searchers import METHODS, SPACES
 
     require_known("method", settings.method, METHODS)
-    require_known("space", settings.space or "compact", SPACES)
+    require_known("space", settings.space_name(), SPACES)
     changed_recipe(Recipe(), settings)
     with open_run(data, workdir, settings, Setup(settings.platform), progress, started) as context:
         return searching.search(context, settings)
@@ -77,7 +77,10 @@ def train(
     if arch is not None and from_run is None and settings.trial is None:
         architecture, recipe = training.read_architecture(arch), Recipe()
     elif from_run is not None and arch is None:
-        candidate = training.searched_candidate(from_run, settings.trial)
+        candidate, inherited = training.searched_candidate(from_run, settings.trial)
+        settings = checked(
+            inherited | {k: v for k, v in options.items() if v is not None}, TrainOptions
+        )
         architecture, recipe = candidate.architecture, candidate.recipe
     else:
         raise InputError("give either arch, or a search to train from (and perhaps its trial)")

@@ -85,6 +85,9 @@ class SearchOptions(RunOptions, frozen=True, kw_only=True):
     ] = None
     preset: Annotated[Literal["paper"] | None, _help("paper: the GSA paper's protocol")] = None
 
+    def space_name(self) -> str:
+        return self.space or ("paper" if self.preset else "compact")
+
     def seconds(self) -> float | None:
         if self.time_budget is None:
             return None

@@ -70,7 +70,7 @@ def install(monkeypatch, score=made_up_score, found=None):
             else None
             for result in results
         ]
-        checkpoints = [Advanced(1, 0.0, 0.0, b"checkpoint")] * job.send_checkpoints
+        checkpoints = [Advanced(1, 0.0, 0.0, safetensors.numpy.save({}))] * job.send_checkpoints
         return results[0].seconds, [*checkpoints, Fitted(tuple(results), tuple(weights))]
 
     clock = types.SimpleNamespace(monotonic=lambda: world.now)

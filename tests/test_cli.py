@@ -36,7 +36,7 @@ from nas_jax.options import SearchOptions, checked
         ("train --arch=C8x3", "'C8x3' is not a layer"),
         ("train --arch=absent.json", "absent.json"),
         ("train --arch=Mk9", "9x9 window exceeds its 8x8 input"),
-        ("train --arch=F99999999999", "too large"),
+        ("train --arch=F9999999 --batch_size=60000", "too large"),
         ("train --from=absent", "absent holds no trials"),
         ("train --arch=F8 --learning_rate=0", "learning_rate=0.0: expected float > 0"),
         ("train --arch=F8 --learning_rate=nan", "learning_rate=nan"),

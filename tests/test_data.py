@@ -82,10 +82,13 @@ def changed(arrays, axis, change):
         ("x", lambda x: x.astype(np.int64)),
         ("x", lambda x: x.astype(np.float32)),
         ("x", lambda x: x.astype(">u2").astype(">i4")),
+        ("x", lambda x: x.astype(np.uint16)),
         ("x", np.asfortranarray),
         ("x", lambda x: x.tolist()),
         ("y", lambda y: y[:, None]),
         ("y", lambda y: y.astype(float)),
+        ("y", lambda y: y.tolist()),
+        ("y", lambda y: list(np.eye(10)[y])),
         ("y", lambda y: y.astype(np.uint8)),
         ("y", lambda y: np.eye(10)[y]),
         ("y", lambda y: y.astype(str)),
@@ -161,13 +164,27 @@ def with_nan(x):
         ("x_test", None, "not its images, x_test"),
         ("class_names", lambda _: ["a", "b"], "holds the label 2"),
         ("class_names", lambda _: ["a"] * 10, "repeats 'a'"),
-        ("x_tset", lambda _: [], "an array named 'x_tset'"),
+        ("Xval", lambda _: [], "has 'xval'; name that split x_val and y_val"),
+        ("y_train", lambda y: [np.nan, *map(str, y[1:])], "label 0 of y_train is blank"),
+        ("y_train", lambda y: [[1, 2], *y[1:]], "one number or text per image"),
     ],
 )
 def test_bad_arrays_name_their_fault(arrays, key, change, cause):
     value = arrays.pop(key, None)
     with pytest.raises(InputError, match=cause):
         load(arrays | ({key: change(value)} if change else {}))
+
+
+def test_floats_on_two_scales_are_refused(arrays):
+    floats = changed(arrays, "x", lambda x: x * 15.9)
+    with pytest.raises(InputError, match="one scale"):
+        load(floats | {"x_test": floats["x_test"] / 255})
+
+
+def test_other_arrays_are_named_and_ignored(arrays):
+    data, notes = load(arrays | {"train_ids": [1], "values": [2], "class_names": None})
+    assert data.digest() == load(arrays)[0].digest()
+    assert "'train_ids', 'values'" in notes
 
 
 def test_too_few_distinct_images():
@@ -182,7 +199,12 @@ def test_bad_files_name_their_fault(arrays, tmp_path):
     (tmp_path / "text.npz").write_text("x_train,y_train\n")
     np.savez(tmp_path / "objects.npz", **arrays | {"y_train": arrays["y_train"].astype(object)})
     np.savez(tmp_path / "unnamed.npz", arrays["x_train"])
+    np.save(tmp_path / "header.npy", arrays["x_train"])
+    (tmp_path / "header.npy").write_bytes(
+        (tmp_path / "header.npy").read_bytes().replace(b"}", b" ", 1)
+    )
     for name, cause in [
+        ("header.npy", "cannot read .*header.npy"),
         ("missing.npz", "does not exist"),
         ("cut.npz", "cannot read .*cut.npz"),
         ("empty.npz", "cannot read .*empty.npz"),

@@ -191,6 +191,21 @@ def test_a_saved_model_refuses_what_it_cannot_score(searched, arrays, tmp_path):
         nas_jax.Model.load(copy)
 
 
+def test_evaluate_repeats_a_score_from_overlapping_splits_in_any_pixel_type(arrays, tmp_path):
+    x, y = arrays["x_test"], arrays["y_test"]
+    data = {"x_train": x[:800], "y_train": y[:800], "x_val": x[700:], "y_val": y[700:]}
+    outcome = nas_jax.train(data, workdir=tmp_path, arch="F16", max_steps=50, schedule="constant")
+    words = {key: value.astype(np.uint16) for key, value in data.items()}
+    evaluation = nas_jax.evaluate(tmp_path, words)
+    assert (evaluation.accuracy, evaluation.images) == (outcome.test_accuracy, outcome.test_images)
+    unlabelled = {"x_test": x, "y_test": np.full(len(x), -1), "class_names": list("0123456789")}
+    assert len(nas_jax.predict(tmp_path, unlabelled).labels) == len(x)
+
+    (tmp_path / "result.json").unlink()
+    with pytest.raises(InputError, match="has trained for 50 steps, more than 10"):
+        nas_jax.train(data, workdir=tmp_path, arch="F16", max_steps=10, schedule="constant")
+
+
 def test_a_search_whose_trials_all_diverge_exits_with_1(tmp_path, capsys):
     flags = "--max_trials=2", "--optimizer=sgd", "--learning_rate=1e30"
     assert main(["search", f"--workdir={tmp_path}", *flags]) == 1

@@ -51,7 +51,7 @@ def searched_trials(world):
 class TinySpace(Space):
     def candidate(self, point):
         width, rate = point[0][0].numbers
-        return Candidate(parse(f"F{width}"), Recipe(learning_rate=rate), (8, 8))
+        return Candidate(parse(f"F{width} F{width}"), Recipe(learning_rate=rate), (8, 8))
 
 
 def use_space(monkeypatch, widths, rates):
@@ -190,11 +190,11 @@ def test_agents_whose_shapes_match_are_grouped(world, monkeypatch, tmp_path):
 
 
 def test_an_oversized_candidate_is_never_started(world, monkeypatch, tmp_path):
-    use_space(monkeypatch, (4, 10**10), (0.1, 0.2, 0.3))
+    use_space(monkeypatch, (4, 10**7), (0.1, 0.2, 0.3))
     outcome = search(tmp_path, method="random", max_trials=6)
     assert sorted(trial["status"] for trial in log_of(tmp_path)) == ["ok"] * 3 + ["too_large"] * 3
     assert len(searched_trials(world)) == 3
-    assert outcome.architecture == "F4 O"
+    assert outcome.architecture == "F4 F4 O"
 
 
 def test_a_diverged_first_trial_does_not_win(monkeypatch, tmp_path):
@@ -240,6 +240,43 @@ def test_the_better_model_on_validation_is_kept(monkeypatch, tmp_path, final, ke
         tmp_path / "weights" / f"trial-{outcome.search.winner}.safetensors"
     ).read_bytes()
     assert (world.jobs[-1].weights == trial_weights) == (kept == "trial")
+
+
+def test_a_crashed_final_training_is_a_failure_that_resumes(monkeypatch, tmp_path):
+    crash = Result(status="crashed", error="its worker died")
+    instant_pool.install(monkeypatch, lambda t: crash if t.steps > 100 else made_up_score(t))
+    with pytest.raises(RunError, match="final training failed: its worker died"):
+        search(tmp_path, max_trials=5)
+    with pytest.raises(InputError, match=r"max_trials=2: .* already holds 5"):
+        search(tmp_path, max_trials=2)
+    (checkpoint,) = tmp_path.glob("weights/final-*")
+    checkpoint.write_bytes(b"cut")
+    with pytest.raises(InputError, match=f"{checkpoint.name} is damaged"):
+        search(tmp_path, max_trials=5)
+    checkpoint.unlink()
+    world = instant_pool.install(monkeypatch)
+    assert search(tmp_path, max_trials=5).weights_from == "training"
+    assert not searched_trials(world)
+
+
+def test_an_extension_that_does_no_better_keeps_the_model_and_its_winner(monkeypatch, tmp_path):
+    perfect = Result(status="ok", validation_loss=0.0, validation_accuracy=1.0)
+    instant_pool.install(monkeypatch, lambda t: perfect if t.steps > 100 else made_up_score(t))
+    first, second = (search(tmp_path, max_trials=trials) for trials in (2, 30))
+    assert min(log_of(tmp_path), key=lambda t: t["validation_loss"])["id"] != first.search.winner
+    assert (second.search.trials, second.search.winner) == (30, first.search.winner)
+    assert (second.architecture, second.weights_digest) == (
+        first.architecture,
+        first.weights_digest,
+    )
+
+
+@pytest.mark.usefixtures("world")
+def test_training_a_winner_keeps_its_searchs_splits_and_size(tmp_path):
+    found = search(tmp_path / "search", max_trials=3, split_seed=3, image_size=16)
+    again = nas_jax.train(workdir=tmp_path / "train", from_run=tmp_path / "search")
+    for name in "architecture", "recipe", "parameters", "data_digest":
+        assert getattr(again, name) == getattr(found, name)
 
 
 def test_the_paper_preset(monkeypatch, tmp_path):

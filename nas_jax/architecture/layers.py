@@ -10,6 +10,8 @@ from nas_jax.errors import InputError
 Shape = tuple[int, ...]
 """Of one example: (height, width, channels) for a map, or (features,) for a vector."""
 
+MAX_NUMBER = 2**24
+
 Padding = int | Literal["same"]
 Initializer = Literal["xavier", "he", "he_out"]
 Reduction = Literal["max", "average"]
@@ -38,8 +40,8 @@ class Layer(Node, frozen=True):
     def __post_init__(self) -> None:
         for field, least in self.smallest.items():
             value = getattr(self, field)
-            if value != "same" and value < least:
-                raise InputError(f"{field} must be at least {least}, not {value}")
+            if value != "same" and not least <= value <= MAX_NUMBER:
+                raise InputError(f"{field} must be from {least} to {MAX_NUMBER}, not {value}")
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape

@@ -1,6 +1,6 @@
 """From each kind of source to one `Dataset`."""
 
-from nas_jax.data.dataset import Dataset, PixelScale, fingerprints, require_same_scale
+from nas_jax.data.dataset import Dataset, PixelScale, fingerprints
 from nas_jax.data.labels import encode
 from nas_jax.data.pixels import as_images
 from nas_jax.data.sources import Given, Source, read
@@ -15,6 +15,5 @@ __all__ = [
     "encode",
     "fingerprints",
     "read",
-    "require_same_scale",
     "split",
 ]

@@ -17,10 +17,11 @@ SCALE_MISMATCH = 50
 
 
 class PixelScale(msgspec.Struct, frozen=True):
-    """The training images' statistics, by which all images are standardised."""
+    """The training images' statistics. An image's peak is its largest absolute value."""
 
     dtype: str
-    peak: float
+    median_peak: float
+    highest_peak: float
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
 
@@ -30,16 +31,29 @@ class PixelScale(msgspec.Struct, frozen=True):
 
     @classmethod
     def measure(cls, images: np.ndarray, rows: np.ndarray) -> "PixelScale":
-        """The moments come from an even sample of the rows, and the peak from all of them."""
+        """The moments come from an even sample of the rows, and the peaks from all of them."""
         step = max(len(rows) * math.prod(images.shape[1:]) // CHUNK_VALUES, 1)
         sample = images[rows[::step]].reshape(-1, images.shape[-1]).T.astype(float, order="C")
-        deviation = sample.std(1)
+        deviation, peaks = sample.std(1), _peaks(images, rows)
         return cls(
             images.dtype.name,
-            max(peak(images[chunk]) for chunk in chunks(images, rows)),
+            float(np.median(peaks)),
+            float(peaks.max()),
             tuple(sample.mean(1).tolist()),
             tuple(np.where(deviation > 1e-30, deviation, 1.0).tolist()),
         )
+
+    def require_match(self, images: np.ndarray, name: str) -> None:
+        """Catches pixels divided by 255 on one side only, which would silently score badly."""
+        peaks = _peaks(images, np.arange(len(images)))
+        too_bright = np.median(peaks) > SCALE_MISMATCH * self.highest_peak > 0
+        # Small whole numbers of the training type are only dark images.
+        is_suspect = images.dtype.kind == "f" or images.dtype != self.dtype
+        if too_bright or (is_suspect and 0 < peaks.max() < self.median_peak / SCALE_MISMATCH):
+            raise InputError(
+                f"the pixels of {name} reach {peaks.max():g} but those of the training images "
+                f"reach {self.highest_peak:g}; give both on one scale"
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,23 +116,15 @@ def chunks(images: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def peak(images: np.ndarray) -> float:
-    return max(float(images.max()), -float(images.min()))
+def _peaks(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.abs(images[chunk]).max((1, 2, 3)) for chunk in chunks(images, rows)])
 
 
 def fingerprints(images: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each image, by which its copies are recognised."""
-    digests = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
+    """A 64-bit hash of each image's values, whatever their type, by which copies are known."""
+    digests = (
+        hashlib.blake2b(image, digest_size=8).digest()
+        for rows in chunks(images, np.arange(len(images)))
+        for image in images[rows].astype("<f4", order="C")
+    )
     return np.frombuffer(b"".join(digests), "<u8")
-
-
-def require_same_scale(images: np.ndarray, name: str, dtype: str, trained_peak: float) -> None:
-    """Catches pixels that were divided by 255 on one side only, which would score silently ill."""
-    found = peak(images)
-    too_bright = found > SCALE_MISMATCH * trained_peak > 0
-    too_dark = images.dtype != dtype and 0 < found < trained_peak / SCALE_MISMATCH
-    if too_bright or too_dark:
-        raise InputError(
-            f"the pixels of {name} reach {found:g} but those of the training images reach "
-            f"{trained_peak:g}; give both on one scale"
-        )

@@ -14,12 +14,13 @@ MAX_CLASSES = 10_000
 def as_labels(value: Any, name: str) -> np.ndarray:
     """Returns a vector of integers or of text, from a vector, a column or one-hot rows."""
     try:
-        labels = np.asarray(value)
-    except ValueError:
-        raise InputError(f"the rows of {name} differ in length") from None
-    if labels.dtype == object:
-        # Among text, a missing value would otherwise become a class called "nan".
-        labels = np.array(np.where((labels != labels) | (labels == None), "", labels).tolist())  # noqa: E711
+        labels = np.asarray(value, object if isinstance(value, list | tuple) else None)
+        if labels.dtype == object:
+            # Among text, a missing value would otherwise become a class called "nan".
+            is_missing = (labels != labels) | (labels == None)  # noqa: E711
+            labels = np.array(np.where(is_missing, "", labels).tolist())
+    except (ValueError, TypeError):
+        raise InputError(f"{name} must hold one number or text per image") from None
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and labels.dtype.kind in "buif":

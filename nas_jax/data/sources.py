@@ -2,15 +2,12 @@
 
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas_jax.data.dataset import peak, require_same_scale
 from nas_jax.data.labels import as_class_names, as_labels, name_labels, quoted
 from nas_jax.data.pixels import as_images
 from nas_jax.data.tfds import read_tfds
@@ -24,6 +21,7 @@ _KEYS = (*(f"{axis}_{split}" for split in SPLITS for axis in "xy"), "class_names
 _SYNONYMS = {"x": "x_train", "y": "y_train"} | {
     f"{axis}_{word}": f"{axis}_val" for axis in "xy" for word in ("valid", "validation")
 }
+_MENTIONS = {"val": r"val(id|idation)?(?![a-z])", "test": r"test"}
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-][\w.-]*)?(:[\d.*]+)?")
 
 
@@ -33,6 +31,7 @@ class Given(NamedTuple):
     images: dict[str, np.ndarray]
     labels: dict[str, np.ndarray]
     class_names: tuple[str, ...] | None
+    ignored: tuple[str, ...]  # the names of other arrays
 
     def labels_of(self, split: str) -> np.ndarray:
         if split not in self.labels:
@@ -43,10 +42,10 @@ class Given(NamedTuple):
         return ["test"] if "test" in self.images else list(self.images)
 
 
-def read(source: Source, image_size: int | None = None) -> Given:
+def read(source: Source, image_size: int | None = None, with_labels: bool = True) -> Given:
     arrays = _arrays(source, image_size)
     names = as_class_names(arrays["class_names"]) if "class_names" in arrays else None
-    given = Given({}, {}, names)
+    given = Given({}, {}, names, tuple(key for key in arrays if key not in _KEYS))
     for split in SPLITS:
         x, y = f"x_{split}", f"y_{split}"
         if x not in arrays:
@@ -60,8 +59,7 @@ def read(source: Source, image_size: int | None = None) -> Given:
                 f"{x} has images of shape {images.shape[1:]} "
                 f"but x_{first_split} of {first.shape[1:]}"
             )
-        require_same_scale(images, x, first.dtype.name, peak(first))
-        if y in arrays:
+        if with_labels and y in arrays:
             labels = given.labels[split] = name_labels(as_labels(arrays[y], y), names, y)
             if len(labels) != len(images):
                 raise InputError(f"{x} has {len(images)} images but {y} has {len(labels)} labels")
@@ -90,11 +88,11 @@ def _arrays(source: Source, image_size: int | None) -> Mapping[str, Any]:
         return {"x_train": digits.images, "y_train": digits.target}
     if path.is_file():
         return _read_file(path)
+    if path.is_dir() and not (path / "run.json").exists():  # a run may be named after its data
+        raise InputError(f"{source} is a folder; give an .npz file, a TFDS name or 'digits'")
     looks_like_file = path.suffix.lstrip(".").isalpha()
     if isinstance(source, str) and _TFDS_NAME.fullmatch(source) and not looks_like_file:
         return read_tfds(source, image_size)
-    if path.is_dir():
-        raise InputError(f"{source} is a folder; give an .npz file, a TFDS name or 'digits'")
     raise InputError(f"the data file {source} does not exist")
 
 
@@ -105,7 +103,7 @@ def _read_file(path: Path) -> Mapping[str, Any]:
             return {"x_train": loaded} if isinstance(loaded, np.ndarray) else _known_arrays(loaded)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # damage surfaces from zipfile, zlib, tokenize and NumPy alike
         # NumPy's own advice here is to allow pickles.
         pickled = "it holds something other than arrays of numbers or text"
         cause = pickled if "pickle" in str(error) else error
@@ -113,16 +111,24 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
 
 def _known_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """`X_train` and `x_valid` count too: ignoring them would silently replace a user's split."""
-    known = {}
+    """Gives `X_train` or `x_valid` their usual names. Other arrays are listed, but not loaded."""
+    found: dict[str, Any] = {}
     for key in arrays:
         name = _SYNONYMS.get(str(key).lower(), str(key).lower())
-        if name in known:
+        if name in found:
             raise InputError(f"the data has two arrays that both mean {name}")
-        if name in _KEYS:
-            known[name] = arrays[key]
-        elif re.match(r"[xy]_|(train|val|test)", name):
-            raise InputError(f"the data has an array named {key!r}; the names are {quoted(_KEYS)}")
-    if not known:
+        if name not in _KEYS:
+            found[name] = None
+        elif (array := arrays[key]) is not None:
+            found[name] = array
+    if found.keys().isdisjoint(_KEYS):
         raise InputError(f"the data needs x_train and y_train, but has {quoted(list(arrays))}")
-    return known
+    for split, mention in _MENTIONS.items():
+        # Ignoring these would replace the user's own split with a drawn one.
+        if f"x_{split}" not in found and (
+            like := [n for n in found if n not in _KEYS and re.search(mention, n)]
+        ):
+            raise InputError(
+                f"the data has {quoted(like)}; name that split x_{split} and y_{split}"
+            )
+    return found

@@ -17,6 +17,8 @@ def split(given: Given, seed: int, say: Callable[[str], None]) -> Dataset:
     """Keeps the splits that were given and makes the others. `say` is told what was done."""
     if "train" not in given.images:
         raise InputError("the data has no training images, x_train")
+    if given.ignored:
+        say(f"Ignored the arrays {quoted(given.ignored)}")
     names = classes_of(given.labels_of("train"), given.class_names)
     labels = np.concatenate([encode(given.labels_of(s), names, f"y_{s}") for s in given.images])
     images = np.concatenate(list(given.images.values()))
@@ -57,6 +59,8 @@ def split(given: Given, seed: int, say: Callable[[str], None]) -> Dataset:
         if missing:
             say(f"Some classes are too small to split: {fault}")
     scale = PixelScale.measure(images, train)
+    for name in [name for name in given.images if name != "train"]:
+        scale.require_match(given.images[name], f"x_{name}")
     return Dataset(images, labels, prints, train, validation, test, names, scale)
 
 

@@ -30,9 +30,9 @@ class Manifest(msgspec.Struct, frozen=True):
     class_names: tuple[str, ...]
     weights_digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 
-    @property
-    def weights_file(self) -> str:
-        return f"weights-{self.weights_digest}.safetensors"
+
+def weights_file(folder: Path, digest: str) -> Path:
+    return folder / f"weights-{digest}.safetensors"
 
 
 class Predictions(NamedTuple):
@@ -79,9 +79,10 @@ class Model:
         content = safetensors.numpy.save(self.weights | {SEEN: self.seen})
         fields = self.architecture, self.shape, self.resizes, self.scale, self.class_names
         manifest = Manifest(FORMAT, *fields, _digest(content))
-        write_atomically(folder / manifest.weights_file, content)
+        file = weights_file(folder, manifest.weights_digest)
+        write_atomically(file, content)
         write_json(folder / "model.json", manifest)
-        for stale in set(folder.glob("weights-*.safetensors")) - {folder / manifest.weights_file}:
+        for stale in set(folder.glob("weights-*.safetensors")) - {file}:
             stale.unlink()
         return manifest.weights_digest
 
@@ -94,7 +95,7 @@ class Model:
         if not (folder / "model.json").exists():
             raise InputError(f"{folder} holds no model: there is no model.json in it")
         manifest = read_json(folder / "model.json", Manifest, FORMAT)
-        file = folder / manifest.weights_file
+        file = weights_file(folder, manifest.weights_digest)
         if not file.is_file() or _digest(content := file.read_bytes()) != manifest.weights_digest:
             raise InputError(f"{file} is missing or damaged")
         weights = safetensors.numpy.load(content)
@@ -108,21 +109,29 @@ class Model:
 
     def predict(self, source: data.Source) -> Predictions:
         """Labels the source's test split if it has one, and otherwise every image."""
-        _, images = self._read(source)
+        _, images = self._read(source, with_labels=False)
         return Predictions(self.class_names, np.exp(self._score(images, np.arange(len(images)))))
 
     def evaluate(self, source: data.Source) -> Evaluation:
         """Scores what `predict` labels, less the images that the model was trained or chosen on."""
         from sklearn.metrics import confusion_matrix
 
-        given, images = self._read(source)
+        given, images = self._read(source, with_labels=True)
         labels = np.concatenate(
             [
                 data.encode(given.labels_of(split), self.class_names, f"y_{split}")
                 for split in given.splits_to_score()
             ]
         )
-        rows = np.flatnonzero(~np.isin(data.fingerprints(images), self.seen))
+        prints = data.fingerprints(images)
+        is_scored = ~np.isin(prints, self.seen)
+        if given.splits_to_score() == [
+            "train",
+            "val",
+        ]:  # as in a run, copies across them count once
+            boundary = len(given.images["train"])
+            is_scored[:boundary] &= ~np.isin(prints[:boundary], prints[boundary:])
+        rows = np.flatnonzero(is_scored)
         if not len(rows):
             raise InputError(
                 f"the model was trained or selected on all {len(images)} of these images"
@@ -132,15 +141,15 @@ class Model:
         accuracy, left_out = float(counts.trace() / len(rows)), len(images) - len(rows)
         return Evaluation(accuracy, len(rows), left_out, self.class_names, counts.tolist())
 
-    def _read(self, source: data.Source) -> tuple[data.Given, np.ndarray]:
-        given = data.read(source, self.shape[0] if self.resizes else None)
+    def _read(self, source: data.Source, with_labels: bool) -> tuple[data.Given, np.ndarray]:
+        given = data.read(source, self.shape[0] if self.resizes else None, with_labels)
         images = np.concatenate([given.images[split] for split in given.splits_to_score()])
         if images.shape[1:] != self.shape:
             raise InputError(
                 f"the model takes images of shape {self.shape}, but the data holds {len(images)} "
                 f"of shape {images.shape[1:]}"
             )
-        data.require_same_scale(images, "the data", self.scale.dtype, self.scale.peak)
+        self.scale.require_match(images, "the data")
         return given, images
 
     def _score(self, images: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -47,7 +47,11 @@ def train_long(
 
     def make_job() -> Fit:
         return Fit(
-            *(context.shared_data(), (trial,), (seed,), context.precision, context.machine.devices),
+            context.shared_data(),
+            (trial,),
+            (seed,),
+            context.precision,
+            context.machine.devices,
             train_on_validation=train_on_validation,
             seconds=None if until is None else until - context.seconds,
             send_checkpoints=True,

@@ -8,10 +8,12 @@ from typing import Any, Self
 import filelock
 import msgspec
 import numpy as np
+import safetensors
 
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.files import csv_text, read_json, write_atomically, write_json
+from nas_jax.model import weights_file
 from nas_jax.runs.records import FORMAT, Outcome, Record, Run, Standing
 
 _OUTPUTS = ("result.json", "trials.jsonl", "splits.csv", "standing.json", "model", "weights")
@@ -97,7 +99,7 @@ class Folder:
         """The last result, unless the model that it describes is gone."""
         path = self.path / "result.json"
         outcome = read_json(path, Outcome) if path.exists() else None
-        if outcome and (self.model / f"weights-{outcome.weights_digest}.safetensors").exists():
+        if outcome and weights_file(self.model, outcome.weights_digest).exists():
             return outcome
         return None
 
@@ -120,7 +122,13 @@ class Folder:
 
     def weights(self, name: str) -> bytes | None:
         path = self._weights_path(name)
-        return path.read_bytes() if path.exists() else None
+        if not path.exists():
+            return None
+        try:
+            safetensors.deserialize(content := path.read_bytes())
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        return content
 
     def save_weights(self, name: str, content: bytes) -> None:
         write_atomically(self._weights_path(name), content)

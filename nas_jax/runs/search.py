@@ -27,7 +27,7 @@ _FREE = ("time_budget", "max_trials", "workers", "platform", "devices")
 
 def search(context: Context, options: SearchOptions) -> Outcome:
     settings = {k: v for k, v in msgspec.structs.asdict(options).items() if k not in _FREE}
-    settings["space"] = options.space or ("paper" if options.preset else "compact")
+    settings["space"] = options.space_name()
     settings |= options.recipe_changes()
     if options.preset:
         context.precision = options.precision or "float32"
@@ -39,6 +39,9 @@ def search(context: Context, options: SearchOptions) -> Outcome:
         context.say(f"No budget was given, so this data gets time_budget={budget.seconds:g}")
     if outcome := context.finished(budget):
         return outcome
+    begun = max((record.id + 1 for record in context.folder.records()), default=0)
+    if begun > (budget.trials or begun):
+        raise InputError(f"max_trials={budget.trials}: {context.folder.path} already holds {begun}")
     context.introduce()
 
     space = _space(settings["space"], context.data.shape, options)
@@ -125,6 +128,10 @@ def _finish(
         raise InputError(f"the weights of trial {winner.id} are missing from {context.folder.path}")
     chosen = Trained(winner.candidate(), winner, weights, "trial")
     final = _final_training(context, options, plan, budget, winner)
+    if final and final.result.status in ("error", "crashed"):
+        raise RunError(
+            f"the final training failed: {final.result.error}. The same command retries it"
+        )
     accuracy = final.result.validation_accuracy if final else None
     if final and options.preset:
         # It has trained on the validation images, so only the trial's score is fair.
@@ -147,9 +154,20 @@ def _finish(
         final_validation_accuracy=accuracy,
     )
     earlier = None if options.preset else context.folder.outcome()
-    if earlier and earlier.validation_accuracy >= (chosen.result.validation_accuracy or 0):
+    if (
+        earlier
+        and earlier.search
+        and earlier.validation_accuracy >= (chosen.result.validation_accuracy or 0)
+    ):
         context.say("The model from the smaller budget is kept, since it is no worse on validation")
         context.save_standing()
+        summary = msgspec.structs.replace(
+            earlier.search,  # its winner is the saved network
+            **{
+                name: getattr(summary, name)
+                for name in ("trials", "failed_trials", "iterations", "ended")
+            },
+        )
         outcome = msgspec.structs.replace(
             earlier, search=summary, budget=budget, seconds=round(context.seconds, 1)
         )

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors.numpy
@@ -68,15 +69,22 @@ def read_architecture(value: str | os.PathLike[str] | Architecture) -> Architect
         raise InputError(f"cannot read the architecture in {value}: {error}") from None
 
 
-def searched_candidate(workdir: str | os.PathLike[str], trial: int | None) -> Candidate:
-    """A trial of the search in `workdir`: the one with this id, or else the best."""
+def searched_candidate(
+    workdir: str | os.PathLike[str], trial: int | None
+) -> tuple[Candidate, dict[str, Any]]:
+    """A trial of the search in `workdir`, or else its winner, and the options that go with it.
+
+    With another `split_seed`, images that chose the winner would be in the test split.
+    """
     folder = Folder(workdir)
-    records = folder.records() if folder.run() else []
-    if not records:
+    run, outcome = folder.run(), folder.outcome()
+    if run is None or not (records := folder.records()):
         raise InputError(f"{workdir} holds no trials of a search")
+    if trial is None and outcome and outcome.search:
+        trial = outcome.search.winner
     chosen = [r for r in records if (r.status == "ok" if trial is None else r.id == trial)]
     if not chosen:
-        raise InputError(
-            f"{workdir} has no {'successful trial' if trial is None else f'trial {trial}'}"
-        )
-    return min(chosen, key=lambda record: record.rank).candidate()
+        wanted = "successful trial" if trial is None else f"trial {trial}"
+        raise InputError(f"{workdir} has no {wanted}")
+    inherited = {name: run.settings[name] for name in ("split_seed", "image_size")}
+    return min(chosen, key=lambda record: record.rank).candidate(), inherited

@@ -47,12 +47,17 @@ class Trainer:
         if self._batch_size % devices:
             raise ValueError(f"{devices} devices cannot share a batch of {self._batch_size}")
         self._agents, self._data, self._rows, self._devices = agents, data, rows, devices
-        self._loop = training_loop(
-            Program(
-                *(architecture, data.classes, name, augmentation, has_dropout),
-                *(precision, len(agents), devices),
-            )
+        program = Program(
+            architecture,
+            data.classes,
+            name,
+            augmentation,
+            has_dropout,
+            precision,
+            len(agents),
+            devices,
         )
+        self._loop = training_loop(program)
         layout = lay_out(architecture, data.shape, data.classes)
         states = [_fresh(initial_weights(layout, agent.seed), name) for agent in agents]
         self._state = replicate(self._join(states), devices)
