@@ -37,6 +37,7 @@ class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
     weight_decay: Annotated[float | None, _help("decay of every weight")] = None
     dropout: Annotated[float | None, _help("rate before each dense layer and the head")] = None
     schedule: Annotated[str | None, _help("cosine, sgdr (warm restarts), step or constant")] = None
+    warmup_steps: Annotated[int | None, _help("steps over which the rate rises at first")] = None
     first_cycle: Annotated[float | None, _help("epochs until sgdr's first restart")] = None
     cycle_growth: Annotated[float | None, _help("each sgdr cycle's length over the last's")] = None
     augmentation: Annotated[str | tuple[str, ...] | None, _help("none, or any of flip,shift")] = (

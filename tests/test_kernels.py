@@ -74,6 +74,11 @@ def test_every_bilinear_form_is_a_correlation():
         (28, 28, 40, 48, 3, 1, "same"),
         (32, 20, 50, 40, 7, 1, "same"),
         (64, 70, 8, 8, 11, 1, "same"),
+        (97, 85, 5, 4, 3, 1, "same"),
+        (6, 130, 5, 4, 4, 2, "same"),
+        (101, 9, 5, 4, 2, 3, 0),
+        (90, 9, 5, 4, 9, 1, 7),
+        (3, 200, 5, 4, 3, 90, "same"),
     ],
 )
 def test_convolution(height, width, inputs, outputs, kernel, stride, padding):

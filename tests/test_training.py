@@ -125,6 +125,11 @@ def test_a_set_smaller_than_one_batch_is_learnt(digits):
     assert accuracy(architecture, variables, data) == 1
 
 
+def test_the_first_step_of_a_warm_up_is_that_of_a_lower_rate(digits):
+    recipes = Recipe("sgd", 0.4, warmup_steps=4), Recipe("sgd", 0.1)
+    chex.assert_trees_all_close(*(trained(digits, [Agent(r, 0)], 1).variables() for r in recipes))
+
+
 def test_every_epoch_shows_every_image_once():
     images, noise = stream(101, seed=0, start=0, stop=303)
     epochs = images.reshape(3, 101)

@@ -20,6 +20,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weight_decay: Annotated[float, msgspec.Meta(ge=0, le=1e30)] = 0.0
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     schedule: ScheduleName = "cosine"
+    warmup_steps: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 0
     first_cycle: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 10.0
     cycle_growth: Annotated[float, msgspec.Meta(ge=1, le=1e9)] = 2.0
     augmentation: tuple[AugmentationName, ...] = ()

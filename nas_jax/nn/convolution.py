@@ -17,6 +17,8 @@ Edges = tuple[tuple[int, int], tuple[int, int]]
 
 # With this few input channels, copying out the patches is cheaper than any transform.
 FEW_CHANNELS = 4
+# A dense transform's cost per pixel grows with the side, so longer maps are cut into strips.
+LONGEST_SIDE, STRIP = 80, 14
 # Above this many numbers per example, the transformed maps are better made a row at a time.
 CACHED_VALUES = 64_000
 # Making and reading one transformed weight takes about as long as this many of its products.
@@ -33,6 +35,9 @@ def convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
         return jnp.pad(x, (*padding, (0, 0), (0, 0)))[::stride, ::stride] @ kernel[0, 0]
     if inputs <= FEW_CHANNELS:
         return _by_patches(x, kernel, stride, padding)
+    for axis in 0, 1:
+        if x.shape[axis] > max(LONGEST_SIDE, 6 * size, 2 * stride):
+            return _by_strips(x, kernel, stride, padding, axis)
     down = _whole_axis(x.shape[0], size, padding[0], stride)
     across = _cheapest(x.shape[1], size, padding[1], stride, inputs, outputs)
     return _by_transforms(x, kernel, down, across)
@@ -64,6 +69,29 @@ def _by_patches(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
     patches = windows(lax.optimization_barrier(windows(planes, 2)), 2)
     matrix = kernel.reshape(-1, kernel.shape[-1])
     return (patches.reshape(len(matrix), -1).T @ matrix).reshape(*patches.shape[3:], -1)
+
+
+def _by_strips(x: Array, kernel: Array, stride: int, padding: Edges, axis: int) -> Array:
+    size, (before, after) = len(kernel), padding[axis]
+    length = (x.shape[axis] + before + after - size) // stride + 1
+    count = -(-length // -(-max(STRIP, 2 * size) // stride))
+    outputs = -(-length // count)
+    step, overlap = outputs * stride, size - stride
+
+    # Each strip is one block of the padded map and the start of the next.
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = before, (count + 1) * step - before - x.shape[axis], 0
+    padded = lax.pad(x, jnp.zeros((), x.dtype), widths)
+    blocks = jnp.moveaxis(padded.reshape(*x.shape[:axis], -1, step, *x.shape[axis + 1 :]), axis, 0)
+    starts = lax.slice_in_dim(blocks[1:], 0, max(overlap, 0), axis=axis + 1)
+    strips = jnp.concatenate([blocks[:-1], starts], axis + 1)
+
+    inner = ((0, 0), padding[1]) if axis == 0 else (padding[0], (0, 0))
+    done = jnp.moveaxis(
+        lax.map(lambda strip: convolve(strip, kernel, stride, inner), strips), 0, axis
+    )
+    joined = done.reshape(*done.shape[:axis], -1, *done.shape[axis + 2 :])
+    return lax.slice_in_dim(joined, 0, length, axis=axis)
 
 
 def _by_transforms(x: Array, kernel: Array, down: Bilinear, across: Bilinear) -> Array:

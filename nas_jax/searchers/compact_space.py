@@ -83,7 +83,8 @@ class CompactSpace(Space):
             layers += Conv(base * growth, kernel + stride - 1, stride), Norm(), Activation()
         for item in dense:
             layers += Dense(int(item.numbers[0])), Norm(), Activation()
-        recipe = Recipe("adamw", rate.numbers[0], weight_decay=0.1, dropout=0.2)
+        # With no warm-up, a short trial mostly measures how well a network survives a high rate.
+        recipe = Recipe("adamw", rate.numbers[0], weight_decay=0.1, dropout=0.2, warmup_steps=50)
         return Candidate(
             Architecture(Sequence(tuple(layers))), recipe, (self.shape[0], self.shape[1])
         )

@@ -32,6 +32,15 @@ def learning_rates(recipe: Recipe, steps: np.ndarray, total: float, per_epoch: f
     return recipe.learning_rate * factors
 
 
+def warmup_factors(recipe: Recipe, steps: np.ndarray) -> np.ndarray:
+    """By steps taken, which a training short of time has fewer of than places on its schedule.
+
+    >>> warmup_factors(Recipe(warmup_steps=4), np.arange(5)).tolist()
+    [0.25, 0.5, 0.75, 1.0, 1.0]
+    """
+    return np.minimum((steps + 1) / max(recipe.warmup_steps, 1), 1)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _factor(schedule: str, shares: jax.Array) -> jax.typing.ArrayLike:
     if schedule == "step":

@@ -13,7 +13,7 @@ from nas_jax.data import Dataset
 from nas_jax.nn import Precision, Variables, initial_weights
 from nas_jax.training.batches import stream
 from nas_jax.training.optimizers import optimizer
-from nas_jax.training.schedules import learning_rates
+from nas_jax.training.schedules import learning_rates, warmup_factors
 from nas_jax.training.steps import Batches, Numbers, Program, State, replicate, training_loop
 
 # A batch's share in the running statistics. Early batches count for more, so that the statistics
@@ -115,8 +115,9 @@ class Trainer:
         batches = Batches(
             self._data.images[rows], self._data.labels[rows], noise.reshape(rows.shape)
         )
+        rates = learning_rates(recipe, places, total, len(self._rows) / size)
         numbers = Numbers(
-            learning_rates(recipe, places, total, len(self._rows) / size).astype(np.float32),
+            (rates * warmup_factors(recipe, steps)).astype(np.float32),
             np.full(count, recipe.weight_decay, np.float32),
             np.full(count, recipe.dropout, np.float32),
             np.maximum(EARLY_NOVELTY / (EARLY_NOVELTY + steps), LEAST_NOVELTY).astype(np.float32),
