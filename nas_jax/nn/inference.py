@@ -34,7 +34,7 @@ def log_probabilities(
     depend on the others.
     """
     classes = variables["params"]["head.kernel"].shape[-1]
-    pixels_per_batch = 2**17 if jax.default_backend() == "cpu" else 2**20
+    pixels_per_batch = 2**15 if jax.default_backend() == "cpu" else 2**20
     size = int(np.clip(pixels_per_batch // math.prod(images.shape[1:3]), 4, pixels_per_batch >> 10))
     program, on_device = _program(architecture, classes), jax.device_put((variables, moments))
     output = np.empty((len(rows), classes), np.float32)
