@@ -9,17 +9,15 @@ from nas_jax.architecture import Shape
 from nas_jax.errors import InputError, RunError
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
-from nas_jax.runs.context import Context, duration
-from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
-from nas_jax.runs.machine import REPEATABLE_THREADS, training_setup
+from nas_jax.runs.context import Context
+from nas_jax.runs.final import finish
 from nas_jax.runs.messages import Trial
-from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
-from nas_jax.runs.trials import TrialRunner, weights_name
+from nas_jax.runs.records import Budget, Outcome, Plan, Record
+from nas_jax.runs.trials import TrialRunner
 from nas_jax.searchers import METHODS, SPACES, Score, Searcher, Space, paper_space
 
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 MOST_FAILURES = 20  # before any trial has succeeded
-TIME_MARGIN = 0.01
 
 # What a resume may change. Every other option makes another run.
 _FREE = ("time_budget", "max_trials", "workers", "platform", "devices")
@@ -71,7 +69,7 @@ def search(context: Context, options: SearchOptions) -> Outcome:
     context.save_standing(search_ended=ended)
     context.say(f"The search ended: {ended}. Trial {winner.id} wins: {winner.architecture}")
     context.pool.arrange(setups[:1])
-    return _finish(context, options, plan, budget, list(runner.records.values()), winner)
+    return finish(context, options, plan, budget, list(runner.records.values()), winner)
 
 
 def _space(name: str, shape: Shape, options: SearchOptions) -> Space:
@@ -111,91 +109,4 @@ def _winner(runner: TrialRunner, ended: str) -> Record:
     raise RunError(
         f"all {len(runner.records)} trials failed. The first, {first.architecture}, ended as "
         f"{first.status}: {first.error}"
-    )
-
-
-def _finish(
-    context: Context,
-    options: SearchOptions,
-    plan: Plan,
-    budget: Budget,
-    records: list[Record],
-    winner: Record,
-) -> Outcome:
-    """Delivers the best on validation of the final training, the trial and any earlier model."""
-    weights = context.folder.weights(weights_name(winner))
-    if weights is None:
-        raise InputError(f"the weights of trial {winner.id} are missing from {context.folder.path}")
-    chosen = Trained(winner.candidate(), winner, weights, "trial")
-    final = _final_training(context, options, plan, budget, winner)
-    if final and final.result.status in ("error", "crashed"):
-        raise RunError(
-            f"the final training failed: {final.result.error}. The same command retries it"
-        )
-    accuracy = final.result.validation_accuracy if final else None
-    if final and options.preset:
-        # It has trained on the validation images, so only the trial's score is fair.
-        fair = msgspec.structs.replace(final.result, validation_accuracy=winner.validation_accuracy)
-        chosen, accuracy = final._replace(result=fair), None
-    elif final and accuracy is not None and accuracy >= (winner.validation_accuracy or 0):
-        chosen = final
-    elif final:
-        fault = final.result.error or f"it scored {accuracy:.2%} on validation"
-        context.say(f"The trial's weights are kept, since the final training did worse: {fault}")
-
-    summary = SearchSummary(
-        method=options.method,
-        trials=len(records),
-        failed_trials=sum(record.status != "ok" for record in records),
-        iterations=len({record.iteration for record in records}),
-        ended=context.standing.search_ended or "",
-        winner=winner.id,
-        validation_accuracy=winner.validation_accuracy,
-        final_validation_accuracy=accuracy,
-    )
-    earlier = None if options.preset else context.folder.outcome()
-    if (
-        earlier
-        and earlier.search
-        and earlier.validation_accuracy >= (chosen.result.validation_accuracy or 0)
-    ):
-        context.say("The model from the smaller budget is kept, since it is no worse on validation")
-        context.save_standing()
-        summary = msgspec.structs.replace(
-            earlier.search,  # its winner is the saved network
-            **{
-                name: getattr(summary, name)
-                for name in ("trials", "failed_trials", "iterations", "ended")
-            },
-        )
-        outcome = msgspec.structs.replace(
-            earlier, search=summary, budget=budget, seconds=round(context.seconds, 1)
-        )
-        context.folder.save_outcome(outcome)
-        return outcome
-    return deliver(context, chosen, budget, summary)
-
-
-def _final_training(
-    context: Context, options: SearchOptions, plan: Plan, budget: Budget, winner: Record
-) -> Trained | None:
-    candidate = for_devices(context, winner.candidate())
-    steps = planning.final_steps(
-        context, options, budget, candidate.recipe.batch_size, plan.trial_steps
-    )
-    trial = Trial(candidate, steps)
-    # A training that one time budget cut short must not stand in for that of a larger one.
-    checkpoint = f"final-{trial.digest()}-{budget.seconds or 0:g}"
-    until = None
-    if budget.seconds:
-        until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)
-        is_begun = context.folder.weights(checkpoint) is not None
-        if until - context.seconds < 2 + 1.5 * winner.seconds and not (is_begun or options.preset):
-            context.say("No time is left for a longer training, so the trial's weights are kept")
-            return None
-    limit = "" if until is None else f", or as many as fit in {duration(until - context.seconds)}"
-    context.say(f"Training the winner for {steps} steps{limit}")
-    context.pool.arrange([training_setup(options, None if budget.seconds else REPEATABLE_THREADS)])
-    return train_long(
-        context, trial, trial.seed(options.seed), checkpoint, until, bool(options.preset)
     )
