@@ -319,6 +319,6 @@ def test_each_accelerator_gets_a_worker_and_the_final_training_gets_all(monkeypa
     world = instant_pool.install(monkeypatch, found=Ready("gpu", "a GPU", 3, 2**34))
     outcome = search(tmp_path, max_trials=6, workers=None)
     assert world.setups[1] == [Setup("gpu", accelerator=index) for index in range(3)]
-    assert (outcome.devices, outcome.precision, outcome.recipe.batch_size) == (3, "bfloat16", 66)
+    assert (outcome.devices, outcome.precision, outcome.recipe.batch_size) == (3, "bfloat16", 33)
     with pytest.raises(InputError, match="devices=4: this machine has only 3"):
         search(tmp_path, max_trials=6, devices=4)

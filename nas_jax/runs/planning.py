@@ -23,7 +23,7 @@ FINAL_EPOCHS = 100  # under a time budget, at most
 FINAL_TRIAL_LENGTHS = 10  # with no time budget
 # Ten minutes of workers' time are spread over this many trials. More time is shared equally
 # between more trials and longer ones.
-TRIALS_IN_TEN_MINUTES = 48
+TRIALS_IN_TEN_MINUTES = 38
 BUSY_SHARE = 0.85  # workers wait for each other before the searcher is told
 TRIALS_PER_AGENT = 5  # the first population and three iterations, less the repeats
 FEWEST_STEPS, PROBE_STEPS = 20, 8

@@ -29,6 +29,7 @@ BASE_WIDTHS = (8, 16, 24, 32)
 KERNELS = (3, 5)
 UNITS = (64, 128, 256)
 RATES = (2e-3, 4e-3, 8e-3)
+BATCH_SIZE = 32  # on a CPU a short trial gets further, in equal time, than with 64
 MIN_CONVOLUTIONS, MAX_CONVOLUTIONS = 2, 6
 MAX_RUN = 2  # of convolutions on one large map
 MAX_GROWTH = 4
@@ -84,7 +85,9 @@ class CompactSpace(Space):
         for item in dense:
             layers += Dense(int(item.numbers[0])), Norm(), Activation()
         # With no warm-up, a short trial mostly measures how well a network survives a high rate.
-        recipe = Recipe("adamw", rate.numbers[0], weight_decay=0.1, dropout=0.2, warmup_steps=50)
+        recipe = Recipe(
+            "adamw", rate.numbers[0], BATCH_SIZE, weight_decay=0.1, dropout=0.2, warmup_steps=50
+        )
         return Candidate(
             Architecture(Sequence(tuple(layers))), recipe, (self.shape[0], self.shape[1])
         )
