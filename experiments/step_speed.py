@@ -2,7 +2,7 @@
 
     python -m experiments.step_speed --data=fashion_mnist
 
-Needs the `torch` extra and Linux, and takes about five minutes. Each network runs once on each
+Needs the `torch` extra and Linux, and takes about three minutes. Each network runs once on each
 side, in turn, in a fresh process on one core with the workers' allocator settings. The twin is
 channels-last with fused Adam. Compiling is reported but is not part of a step. The total is
 expected to be over twice as fast as PyTorch's.
@@ -23,7 +23,8 @@ from absl import app, flags
 
 from nas_jax.architecture import Architecture, Recipe, lay_out, parse, to_text
 from nas_jax.data import Dataset, read, split
-from nas_jax.export import torch_source
+from nas_jax.export import torch_source, torch_weights
+from nas_jax.nn import flatten, initial_weights
 from nas_jax.runs.messages import Setup
 from nas_jax.runs.pool import worker_environment
 from nas_jax.searchers import paper_space
@@ -56,7 +57,10 @@ def twin_steps(architecture: Architecture, data: Dataset) -> Callable[[int], flo
     torch.set_num_threads(1)
     twin: dict[str, Any] = {}
     exec(torch_source(architecture, data.shape, data.classes), twin)
-    model = twin["build"]().to(memory_format=torch.channels_last)
+    model = twin["build"]()
+    start = flatten(initial_weights(lay_out(architecture, data.shape, data.classes), seed=0))
+    model.load_state_dict({name: torch.from_numpy(w) for name, w in torch_weights(start).items()})
+    model.to(memory_format=torch.channels_last)
     adam = torch.optim.Adam(model.parameters(), RECIPE.learning_rate, fused=True)
     rng, (mean, deviation) = np.random.default_rng(0), data.scale.moments
 

@@ -2,7 +2,7 @@
 
     python -m experiments.trial_rank --data=fashion_mnist --log=runs/trial_rank.jsonl
 
-About five minutes on two cores; the log lets it resume. Networks come from the default space and
+About ten minutes on two cores; the log lets it resume. Networks come from the default space and
 train as a search's trials do. Both lengths are scored on the validation split, from different
 seeds. Spearman's correlation of the trial's score with the longer training's accuracy is expected
 to exceed 0.6.
@@ -27,7 +27,9 @@ DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path
 LOG = flags.DEFINE_string("log", "runs/trial_rank.jsonl", "Results so far, for one --data.")
 SEED = flags.DEFINE_integer("seed", 0, "Seed of the networks and their trainings.")
 NETWORKS = flags.DEFINE_integer("networks", 24, "How many networks to draw.")
-STEPS = flags.DEFINE_integer("steps", 200, "Steps of a trial, about as in a ten-minute search.")
+STEPS = flags.DEFINE_integer(
+    "steps", 600, "Steps of a trial; a ten-minute search plans a few more."
+)
 
 
 def key_of(trial: Trial) -> str:
