@@ -120,7 +120,10 @@ def test_a_failed_download_says_where_the_files_go(served):
 @pytest.mark.usefixtures("served")
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("fashion_mnsit", "did you mean fashion_mnist"), ("iris", "not one of images with one label")],
+    [
+        ("fashion_mnsit", "did you mean fashion_mnist"),
+        ("ag_news_subset", "not one of images with one label"),
+    ],
 )
 def test_a_wrong_name(name, cause):
     with pytest.raises(nas_jax.InputError, match=cause):
