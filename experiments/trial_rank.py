@@ -4,8 +4,8 @@
 
 About ten minutes on two cores; the log lets it resume. Networks come from the default space and
 train as a search's trials do. Both lengths are scored on the validation split, from different
-seeds. Spearman's correlation of the trial's score with the longer training's accuracy is expected
-to exceed 0.6.
+seeds. Spearman's correlation of the trial's score with the longer training's accuracy has been
+from 0.57 to 0.85, by the draw; the aim is 0.6.
 """
 
 import json
