@@ -125,10 +125,8 @@ class Model:
         )
         prints = data.fingerprints(images)
         is_scored = ~np.isin(prints, self.seen)
-        if given.splits_to_score() == [
-            "train",
-            "val",
-        ]:  # as in a run, copies across them count once
+        if given.splits_to_score() == ["train", "val"]:
+            # As in a run, a training image that is also a validation image is left out.
             boundary = len(given.images["train"])
             is_scored[:boundary] &= ~np.isin(prints[:boundary], prints[boundary:])
         rows = np.flatnonzero(is_scored)
