@@ -23,7 +23,7 @@ from experiments.outputs import interval, plot, write_table
 from experiments.papers import Data
 from nas_jax.architecture import Candidate
 from nas_jax.checking import require_known
-from nas_jax.runs.machine import cores
+from nas_jax.processes import cores
 from nas_jax.runs.training import PAPER_EPOCHS, PAPER_RECIPE, PAPER_STEP_EPOCHS, read_architecture
 
 TABLES = flags.DEFINE_list("tables", None, "By default all; --dry_run lists them.")

@@ -6,15 +6,15 @@ Ten minutes on two cores. On Fashion-MNIST it is expected to train over 30 netwo
 over 91% on the test split, within 660 s and 4 GiB.
 """
 
-import contextlib
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
 from absl import app, flags
+
+from experiments.processes import timed
+from nas_jax.processes import cores
 
 DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path.")
 WORKDIR = flags.DEFINE_string("workdir", "runs/main_job", "A folder that does not exist yet.")
@@ -25,15 +25,6 @@ SEED = flags.DEFINE_integer("seed", 0, "The search's seed.")
 COMMAND = (sys.executable, "-m", "nas_jax")
 
 
-def resident_bytes(process: psutil.Process) -> int:
-    """Of a process and all its children. Pages that they share count once for each."""
-    total = 0
-    for member in (process, *process.children(recursive=True)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += member.memory_info().rss
-    return total
-
-
 def main(_: list[str]) -> None:
     workdir = Path(WORKDIR.value)
     if workdir.exists():
@@ -41,23 +32,26 @@ def main(_: list[str]) -> None:
     chosen = [
         holder.name + f"={holder.value}" for holder in (DATA, WORKDIR, METHOD, TIME_BUDGET, SEED)
     ]
-    began, peak = time.monotonic(), 0
-    search = psutil.Popen(
-        [*COMMAND, "search", *(f"--{flag}" for flag in chosen)], stdout=sys.stderr
-    )
-    while search.poll() is None:
-        peak = max(peak, resident_bytes(search))
-        time.sleep(0.25)
-    seconds = time.monotonic() - began
-    if search.returncode:
-        sys.exit(search.returncode)
+    search = timed([*COMMAND, "search", *(f"--{flag}" for flag in chosen)])
 
     evaluate = [*COMMAND, "evaluate", f"--model={workdir}/model", f"--data={DATA.value}", "--json"]
     result = json.loads((workdir / "result.json").read_text())
     trials = [json.loads(line) for line in (workdir / "trials.jsonl").read_text().splitlines()]
+    searched = json.loads((workdir / "standing.json").read_text())["search_seconds"]
+    workers_time, final_time = (cores() * x for x in (searched, search.seconds - searched))
+    compiling = sum(trial["compile_seconds"] for trial in trials)
+    waiting = (
+        workers_time - compiling - sum(t["train_seconds"] + t["validation_seconds"] for t in trials)
+    )
     figures = {
-        "seconds": round(seconds, 1),
-        "peak_gib": round(peak / 2**30, 2),
+        "seconds": round(search.seconds, 1),
+        "peak_gib": round(search.peak_bytes / 2**30, 2),
+        "compiling_share": round(
+            compiling / workers_time, 3
+        ),  # both of the time until the search ends
+        "waiting_share": round(waiting / workers_time, 3),
+        "share_of_whole_run": round((compiling + waiting) / (workers_time + final_time), 3),
+        "cached_programs": sum(trial["cached_programs"] for trial in trials),
         "trials": len(trials),
         "distinct_networks": len({t["architecture"] for t in trials if t["status"] == "ok"}),
         "iterations": result["search"]["iterations"],

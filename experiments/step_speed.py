@@ -24,13 +24,15 @@ import msgspec
 import numpy as np
 from absl import app, flags
 
+from experiments.contests import TWIN_ALLOCATOR
 from nas_jax.architecture import Architecture, Candidate, Capsule, lay_out, to_text
 from nas_jax.data import Dataset, read, split
-from nas_jax.runs.messages import Setup
-from nas_jax.runs.pool import worker_environment
+from nas_jax.nn import Precision
+from nas_jax.runs.estimates import cpu_devices
+from nas_jax.runs.launch import Setup, worker_environment
 from nas_jax.runs.training import PAPER_RECIPE, read_architecture
 from nas_jax.searchers import SPACES
-from nas_jax.training import Agent, Trainer
+from nas_jax.training import Agent, Trainer, make_resident
 
 DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path.")
 CLASSES = flags.DEFINE_integer("classes", None, "Gives the head more classes than the data has.")
@@ -50,8 +52,11 @@ Steps = Callable[[int], float]
 
 def our_steps(candidate: Candidate, data: Dataset) -> Steps:
     agents, is_gpu = [Agent(candidate.recipe, seed=0)], PLATFORM.value == "gpu"
+    devices = 1 if is_gpu else cpu_devices(candidate, data, CORES.value)
+    precision: Precision = "bfloat16" if is_gpu else "float32"
+    resident = make_resident(data, devices)
     trainer = Trainer(
-        candidate.architecture, agents, data, data.train, 1, "bfloat16" if is_gpu else "float32"
+        candidate.architecture, agents, data, data.train, devices, precision, resident
     )
 
     def take(count: int) -> float:
@@ -68,7 +73,7 @@ def twin_steps(candidate: Candidate, data: Dataset) -> Steps:
 
     torch.set_num_threads(CORES.value)
     device = "cuda" if PLATFORM.value == "gpu" else "cpu"
-    twin = Twin(candidate.architecture, candidate.recipe, data, 0, device, device == "cuda")
+    twin = Twin.of(candidate.architecture, candidate.recipe, data, 0, device)
     rng = np.random.default_rng(0)
 
     def take(count: int) -> float:
@@ -105,9 +110,10 @@ def measure(candidate: Candidate, data: Dataset) -> None:
 
 
 def start(side: str, candidate: Candidate, folder: Path) -> subprocess.Popen[str]:
-    setup = Setup(PLATFORM.value, CORES.value, trains_long=bool(ARCH.value) and side == "nas_jax")
+    setup = Setup(PLATFORM.value, CORES.value, CORES.value)
     environment = os.environ | worker_environment(setup)
     environment |= {"OMP_NUM_THREADS": str(CORES.value), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment |= {"GLIBC_TUNABLES": TWIN_ALLOCATOR} if side == "torch" else {}
     shared = [f"--{x.name}={x.value}" for x in (STEPS, WARM_STEPS, PLATFORM, CORES)]
     arguments = [f"--side={side}", *shared, msgspec.json.encode(candidate).decode(), str(folder)]
     command = [sys.executable, "-m", "experiments.step_speed", *arguments]

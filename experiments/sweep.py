@@ -8,8 +8,9 @@ from nas_jax import RunError
 from nas_jax.data import Dataset
 from nas_jax.options import RunOptions
 from nas_jax.runs.estimates import step_work, training_bytes
+from nas_jax.runs.launch import Setup
 from nas_jax.runs.machine import Machine
-from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Setup, Trial
+from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 from nas_jax.runs.pool import Pool
 
 

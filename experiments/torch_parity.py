@@ -26,7 +26,7 @@ JOB = capsule_paper.JOBS["pairings"][0]
 def twin_error(data: Data, seed: int) -> float:
     dataset, size = split(read(data.arrays), 0, lambda _: None), PAPER_RECIPE.batch_size
     body = read_architecture(capsule_paper.network_of(JOB)).body
-    twin = Twin(Architecture(body, Capsule(JOB.dimension)), PAPER_RECIPE, dataset, seed)
+    twin = Twin.of(Architecture(body, Capsule(JOB.dimension)), PAPER_RECIPE, dataset, seed)
     # PyTorch wants a whole first cycle, so the schedule counts in the paper's epochs.
     restarts = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(
         twin.optimizer, JOB.first_cycle, JOB.cycle_growth
@@ -37,7 +37,7 @@ def twin_error(data: Data, seed: int) -> float:
     for step, places in enumerate(order.split(size)[:steps]):
         restarts.step(step * size / count / capsule_paper.share())
         twin.step(torch.tensor(dataset.train)[places], crop_and_flip=True)
-    return 100 * (1 - twin.accuracy(dataset.test))
+    return 100 * (1 - twin.accuracy(dataset.images[dataset.test], dataset.labels[dataset.test]))
 
 
 def main() -> None:

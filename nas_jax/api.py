@@ -48,17 +48,20 @@ def search(
     started, (settings, own) = time.monotonic(), search_options(options)
     settings.seconds()
 
-    from nas_jax.architecture import Recipe
-    from nas_jax.runs import methods
-    from nas_jax.runs import search as searching
-    from nas_jax.runs.context import open_run
-    from nas_jax.runs.messages import Setup
-    from nas_jax.runs.overrides import changed_recipe
+    from nas_jax.runs import launch
 
-    method = methods.choose(settings, own)
-    changed_recipe(Recipe(), settings)
-    with open_run(data, workdir, settings, Setup(settings.platform), progress, started) as context:
-        return searching.search(context, settings, method)
+    # First, so that the worker starts up while this process imports JAX and reads the data.
+    with launch.Launched(launch.Setup(settings.platform)) as worker:
+        from nas_jax.architecture import Recipe
+        from nas_jax.runs import methods
+        from nas_jax.runs import search as searching
+        from nas_jax.runs.context import open_run
+        from nas_jax.runs.overrides import changed_recipe
+
+        method = methods.choose(settings, own)
+        changed_recipe(Recipe(), settings)
+        with open_run(data, workdir, settings, worker, progress, started) as context:
+            return searching.search(context, settings, method)
 
 
 def train(
@@ -76,28 +79,31 @@ def train(
     """
     started, settings = time.monotonic(), checked(options, TrainOptions)
 
-    from nas_jax.architecture import Recipe
-    from nas_jax.runs import training
-    from nas_jax.runs.context import open_run
-    from nas_jax.runs.machine import training_setup
-    from nas_jax.runs.overrides import changed_head, changed_recipe
+    from nas_jax.runs import launch
 
-    if arch is not None and from_run is None and settings.trial is None:
-        architecture, recipe = training.read_architecture(arch), Recipe()
-    elif from_run is not None and arch is None:
-        candidate, inherited = training.searched_candidate(from_run, settings.trial)
-        settings = checked(
-            inherited | {k: v for k, v in options.items() if v is not None}, TrainOptions
+    with launch.Launched(launch.training_setup(settings)) as worker:
+        from nas_jax.architecture import Recipe
+        from nas_jax.runs import training
+        from nas_jax.runs.context import open_run
+        from nas_jax.runs.overrides import changed_head, changed_recipe
+
+        if arch is not None and from_run is None and settings.trial is None:
+            architecture, recipe = training.read_architecture(arch), Recipe()
+        elif from_run is not None and arch is None:
+            candidate, inherited = training.searched_candidate(from_run, settings.trial)
+            settings = checked(
+                inherited | {k: v for k, v in options.items() if v is not None}, TrainOptions
+            )
+            architecture, recipe = candidate.architecture, candidate.recipe
+        else:
+            raise InputError("give either arch, or a search to train from (and perhaps its trial)")
+        recipe = changed_recipe(
+            training.paper_recipe(arch) if settings.preset else recipe, settings
         )
-        architecture, recipe = candidate.architecture, candidate.recipe
-    else:
-        raise InputError("give either arch, or a search to train from (and perhaps its trial)")
-    recipe = changed_recipe(training.paper_recipe(arch) if settings.preset else recipe, settings)
-    architecture = changed_head(architecture, settings)
-    fits = functools.partial(training.require_fit, architecture, recipe)
-    setup = training_setup(settings)
-    with open_run(data, workdir, settings, setup, progress, started, fits) as context:
-        return training.train(context, architecture, recipe, settings.curves)
+        architecture = changed_head(architecture, settings)
+        fits = functools.partial(training.require_fit, architecture, recipe)
+        with open_run(data, workdir, settings, worker, progress, started, fits) as context:
+            return training.train(context, architecture, recipe, settings.curves)
 
 
 def grade(*, tables: PathLike | None = None, **options: Any) -> Assessment:

@@ -1,9 +1,16 @@
-"""Starts one of this package's modules in a child process."""
+"""The cores that this process may use, and its children."""
 
 import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+
+import joblib
+
+
+def cores() -> int:
+    """Under a container's quota too."""
+    return int(joblib.cpu_count())
 
 
 def start_module(

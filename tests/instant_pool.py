@@ -1,12 +1,13 @@
 """Workers that answer at once with made-up scores, to try the driver's logic many times over."""
 
+import contextlib
 import types
 
 import numpy as np
 import safetensors.numpy
 from msgspec.structs import replace
 
-from nas_jax.runs import context
+from nas_jax.runs import context, launch
 from nas_jax.runs.messages import Advanced, Fitted, Ready, Result, Test, Tested
 
 
@@ -74,6 +75,7 @@ def install(monkeypatch, score=made_up_score, found=None):
         return results[0].seconds, [*checkpoints, Fitted(tuple(results), tuple(weights))]
 
     clock = types.SimpleNamespace(monotonic=lambda: world.now)
+    monkeypatch.setattr(launch, "Launched", contextlib.nullcontext)
     monkeypatch.setattr(context, "Pool", InstantPool)
     monkeypatch.setattr(context, "time", clock)
     monkeypatch.setattr("nas_jax.api.time", clock)

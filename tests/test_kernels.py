@@ -11,7 +11,7 @@ from nas_jax.architecture import edges
 from nas_jax.nn import convolution, pooling
 from nas_jax.nn.bilinear import REAL_POINTS, fourier, toom_cook
 from nas_jax.nn.dropout import dropout
-from nas_jax.nn.normalization import normalize_batch
+from nas_jax.nn.normalization import moments, normalize
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 
@@ -142,8 +142,12 @@ def test_batch_norm(shape, relu):
         y, _ = norm.apply(weights, x, mutable=["batch_stats"])
         return jax.nn.relu(y) if relu else y
 
+    def ours(x, scale, bias):
+        mean, variance = moments(x, None)
+        return normalize(x, mean, scale * lax.rsqrt(variance + 1e-5), bias, relu)
+
     assert_same_function(
-        lambda x, scale, bias: normalize_batch(x, scale, bias, 1e-5, relu, None)[0],
+        ours,
         theirs,
         3 * normal(*shape) + 5,
         *normal(2, 3),

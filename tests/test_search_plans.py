@@ -6,8 +6,9 @@ from nas_jax import InputError
 from nas_jax.architecture import Recipe
 from nas_jax.options import RunOptions
 from nas_jax.runs import messages
+from nas_jax.runs.launch import Setup
 from nas_jax.runs.machine import Machine
-from nas_jax.runs.messages import Ready, Result, Setup
+from nas_jax.runs.messages import Ready, Result
 from tests import instant_pool
 from tests.instant_pool import made_up_score
 from tests.searching import iterations_of, log_of, search, searched_trials

@@ -110,7 +110,7 @@ def test_running_statistics_keep_up_in_50_steps(digits, schedule):
 
 @pytest.mark.parametrize(("engine", "units"), [("tuned", 32), ("stock", 33), ("unrolled", 34)])
 def test_bfloat16_learns_and_keeps_float32_weights(digits, monkeypatch, engine, units):
-    monkeypatch.setattr("nas_jax.nn.network.best_engine", lambda: engine)
+    monkeypatch.setattr("nas_jax.nn.forward.best_engine", lambda: engine)
     architecture = parse(f"C8k3 Mk2 D0.1 C16k3 Ak2 F{units}")  # so that each is compiled afresh
     agents = [Agent(Recipe(learning_rate=0.01, dropout=0.1), 0)]
     variables = trained(digits, agents, 100, architecture, precision="bfloat16").variables()

@@ -5,8 +5,9 @@ import psutil
 import pytest
 
 from nas_jax.architecture import Candidate, Recipe, parse
-from nas_jax.runs import jobs, pool
-from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Setup, Trial
+from nas_jax.runs import jobs, launch, pool
+from nas_jax.runs.launch import Setup
+from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Trial
 from nas_jax.training import Trainer
 
 
@@ -90,5 +91,5 @@ def test_a_fault_stays_with_its_job(job):
 
 def test_a_worker_sees_one_of_the_gpus_that_the_user_chose(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    environment = pool.worker_environment(Setup("gpu", accelerator=1))
+    environment = launch.worker_environment(Setup("gpu", accelerator=1))
     assert (environment["CUDA_VISIBLE_DEVICES"], environment["JAX_PLATFORMS"]) == ("7", "cuda")

@@ -66,8 +66,6 @@ def split(given: Given, seed: int, say: Callable[[str], None]) -> Dataset:
 
 def _draw(prints: np.ndarray, labels: np.ndarray, share: float, keep: int, seed: int) -> np.ndarray:
     """Draws `share` of each class's distinct images: at least one, if that leaves `keep`."""
-    from sklearn.model_selection import train_test_split
-
     distinct, first = np.unique(prints, return_index=True)
     order = np.lexsort((first, labels[first]))
     bounds = np.flatnonzero(np.diff(labels[first][order])) + 1
@@ -76,5 +74,6 @@ def _draw(prints: np.ndarray, labels: np.ndarray, share: float, keep: int, seed:
     for members in np.split(distinct[order], bounds):
         count = min(max(round(share * len(members)), 1), len(members) - keep)
         if count > 0:
-            drawn.append(train_test_split(members, test_size=count, random_state=random_state)[1])
+            # As scikit-learn's `train_test_split` draws, which takes a second to import.
+            drawn.append(random_state.permutation(members)[:count])
     return np.concatenate(drawn)

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+Edges = tuple[tuple[int, int], tuple[int, int]]
+
 # Beyond these the interpolation loses more than float32 can spare.
 REAL_POINTS = (0.0, np.inf, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 1.5)
 

@@ -1,15 +1,16 @@
 """The ways to compute a network's spatial layers. One set of weights serves all."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import linen
+import numpy as np
 from jax import Array, lax
 
 from nas_jax.nn import convolution, pooling, unrolled
-from nas_jax.nn.convolution import Edges
+from nas_jax.nn.bilinear import Edges
+from nas_jax.nn.products import product
 
 EngineName = Literal["tuned", "unrolled", "stock"]
 Precision = Literal["float32", "bfloat16"]
@@ -18,6 +19,7 @@ Precision = Literal["float32", "bfloat16"]
 class Engine(NamedTuple):
     batch_axis: int  # of a map; channels are always last
     convolve: Callable[[Array, Array, int, Edges], Array]
+    multiply: Callable[[Array, Array], Array]
     max_pool: Callable[[Array, int, int, Edges], Array]
     average_pool: Callable[[Array, int, int, Edges], Array]
 
@@ -28,33 +30,33 @@ def _convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
 
 
 def _max_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
-    return linen.max_pool(x, (kernel, kernel), (stride, stride), padding)
+    return _pool(x, -np.inf, lax.max, kernel, stride, padding)
 
 
 def _average_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
-    window, strides = (kernel, kernel), (stride, stride)
     wide = x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x
-    pooled = linen.avg_pool(wide, window, strides, padding, count_include_pad=False)
-    return jnp.asarray(pooled, x.dtype)
+    sums, counts = (
+        _pool(values, 0.0, lax.add, kernel, stride, padding)
+        for values in (wide, jnp.ones_like(wide[:1, :, :, :1]))
+    )
+    return jnp.asarray(sums / counts, x.dtype)
+
+
+def _pool(
+    x: Array, start: float, join: Callable[..., Array], kernel: int, stride: int, padding: Edges
+) -> Array:
+    window, strides = (1, kernel, kernel, 1), (1, stride, stride, 1)
+    pooled: Array = lax.reduce_window(x, start, join, window, strides, ((0, 0), *padding, (0, 0)))
+    return pooled
 
 
 ENGINES: dict[EngineName, Engine] = {
-    "tuned": Engine(2, convolution.convolve, pooling.max_pool, pooling.average_pool),
-    "unrolled": Engine(2, unrolled.convolve, pooling.max_pool, pooling.average_pool),
-    "stock": Engine(0, _convolve, _max_pool, _average_pool),
+    "tuned": Engine(2, convolution.convolve, product, pooling.max_pool, pooling.average_pool),
+    "unrolled": Engine(2, unrolled.convolve, jnp.matmul, pooling.max_pool, pooling.average_pool),
+    "stock": Engine(0, _convolve, jnp.matmul, _max_pool, _average_pool),
 }
 
 
 def best_engine() -> EngineName:
     by_platform: dict[str, EngineName] = {"cpu": "tuned", "gpu": "unrolled"}
     return by_platform.get(jax.default_backend(), "stock")
-
-
-def compiler_options(is_large: bool = False) -> dict[str, Any] | None:
-    if jax.default_backend() == "gpu":
-        # Timing its kernels takes longer than most trials, and cuBLAS chooses well without it.
-        return {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    if jax.default_backend() == "cpu" and is_large:
-        # The usual order starts every operation as early as it can, and so keeps more alive.
-        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from nas_jax.architecture import (
     Activation,
     Add,
+    Architecture,
     Concat,
     Conv,
     Dense,
@@ -31,11 +32,11 @@ from nas_jax.architecture import (
     edges,
 )
 from nas_jax.architecture.layout import repeated_block
+from nas_jax.nn.bilinear import Edges
 from nas_jax.nn.capsule import capsule_lengths
-from nas_jax.nn.convolution import Edges
 from nas_jax.nn.dropout import dropout
-from nas_jax.nn.engines import Engine
-from nas_jax.nn.normalization import normalize, normalize_batch
+from nas_jax.nn.engines import ENGINES, Engine, EngineName, Precision, best_engine
+from nas_jax.nn.normalization import moments, normalize
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -46,6 +47,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "crelu": lambda x: jax.nn.relu(jnp.concatenate([x, -x], -1)),
 }
+RISING = Activation("relu"), Activation("elu"), Activation("selu"), Activation("tanh")
 
 
 class Training(NamedTuple):
@@ -56,9 +58,32 @@ class Training(NamedTuple):
     dropout: ArrayLike | None = None  # the recipe's, before each dense layer and the head
 
 
+def logits(
+    architecture: Architecture,
+    classes: int,
+    weights: Mapping[str, Array],
+    images: Array,
+    training: Training | None = None,
+    engine: EngineName | None = None,
+    precision: Precision = "float32",
+    device_axis: str | None = None,
+) -> tuple[Array, dict[str, Array]]:
+    """Also returns, in training, the batch's statistics by path."""
+    forward = Pass(ENGINES[engine or best_engine()], weights, training, device_axis)
+    is_exact = precision == "float32"
+    # Accelerators round float32 products unless told not to.
+    with jax.default_matmul_precision("highest" if is_exact else None):
+        x = jnp.moveaxis(
+            images if is_exact else images.astype(precision), 0, forward.engine.batch_axis
+        )
+        x = forward.apply(architecture.body, "body", x)
+        x = forward.apply(architecture.head.layer(classes), "head", x)
+    return x.astype(images.dtype), forward.statistics
+
+
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """In training, `statistics` collects the new running statistics, by path."""
+    """In training, `statistics` collects the batch's statistics, by path."""
 
     engine: Engine
     weights: Mapping[str, Array]
@@ -82,12 +107,30 @@ class Pass:
             part, (period, repeats) = parts[index], repeated_block(parts[index:], self._shape(x))
             if repeats:
                 x, used = self._repeat(parts, path, index, period, repeats, x), period * repeats
-            elif isinstance(part, Norm) and parts[index + 1 : index + 2] == (Activation("relu"),):
-                x, used = self._norm(part, f"{path}.{index}", x, relu=True), 2
+            elif isinstance(part, Norm) or part in RISING:
+                x, used = self._pointwise(parts[index : index + 3], f"{path}.{index}", x)
             else:
                 x, used = self.apply(part, f"{path}.{index}", x), 1
             index += used
         return x
+
+    def _pointwise(self, parts: tuple[Part, ...], path: str, x: Array) -> tuple[Array, int]:
+        """Applies a norm, a rising activation and a max pool, or those that `parts` opens with.
+
+        The pool goes first, which gives the same values and leaves the others fewer of them.
+        """
+        rest: list[Any] = [*parts, None]
+        norm = rest.pop(0) if isinstance(rest[0], Norm) else None
+        activation = rest.pop(0) if rest[0] in RISING else None
+        pool = rest.pop(0) if isinstance(rest[0], Pool) and rest[0].kind == "max" else None
+        is_fused = norm is not None and activation == Activation("relu")
+        if norm:
+            x = self._norm(norm, path, x, is_fused, pool)
+        elif pool:
+            x = self._layer(pool, path, x)
+        if activation and not is_fused:
+            x = self._layer(activation, path, x)
+        return x, len(parts) + 1 - len(rest)
 
     def _repeat(
         self, parts: tuple[Part, ...], path: str, start: int, period: int, repeats: int, x: Array
@@ -141,11 +184,11 @@ class Pass:
                 y = engine.convolve(x, weight("kernel"), layer.stride, padding(layer))
                 return biased(y, layer.bias)
             case Dense():
-                return biased(flattened() @ weight("kernel"), layer.bias)
+                return biased(engine.multiply(flattened(), weight("kernel")), layer.bias)
             case Projection():
                 return capsule_lengths(flattened(), self.weights[f"{path}.kernel"])
             case Norm():
-                return self._norm(layer, path, x, relu=False)
+                return self._norm(layer, path, x, False, None)
             case Activation():
                 return ACTIVATIONS[layer.function](x)
             case Pool():
@@ -160,18 +203,19 @@ class Pass:
                 return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, layer.extra)])
         assert_never(layer)
 
-    def _norm(self, layer: Norm, path: str, x: Array, relu: bool) -> Array:
+    def _norm(self, layer: Norm, path: str, x: Array, relu: bool, pool: Pool | None) -> Array:
         scale, bias, mean, variance = (
             self.weights[f"{path}.{name}"] for name in ("scale", "bias", "mean", "variance")
         )
-        if self.training is None:
-            return normalize(x, scale, bias, mean, variance, layer.epsilon, relu)
-        y, new_mean, spread = normalize_batch(x, scale, bias, layer.epsilon, relu, self.device_axis)
-        count = x.size // len(scale) * (lax.axis_size(self.device_axis) if self.device_axis else 1)
-        new_variance, novelty = spread * (count / max(count - 1, 1)), self.training.novelty
-        self.statistics[f"{path}.mean"] = mean + novelty * (new_mean - mean)
-        self.statistics[f"{path}.variance"] = variance + novelty * (new_variance - variance)
-        return y
+        if self.training:
+            devices = lax.axis_size(self.device_axis) if self.device_axis else 1
+            count, (mean, variance) = x.size // len(scale) * devices, moments(x, self.device_axis)
+            self.statistics[f"{path}.mean"] = mean
+            self.statistics[f"{path}.variance"] = variance * (count / max(count - 1, 1))
+        if pool:  # under a negative scale the least value becomes the greatest
+            signs = lax.broadcast(jnp.where(scale < 0, -1, 1).astype(x.dtype), (1, 1, 1))
+            x = self._layer(pool, path, x * signs) * signs
+        return normalize(x, mean, scale * lax.rsqrt(variance + layer.epsilon), bias, relu)
 
     def _batch_axis(self, x: Array) -> int:
         return self.engine.batch_axis if x.ndim == 4 else 0

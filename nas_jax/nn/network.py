@@ -10,14 +10,12 @@
 """
 
 import chex
-import jax
-import jax.numpy as jnp
 from flax import linen
 from jax import Array
 
 from nas_jax.architecture import Architecture, lay_out
-from nas_jax.nn.engines import ENGINES, EngineName, Precision, best_engine
-from nas_jax.nn.forward import Pass, Training
+from nas_jax.nn.engines import EngineName, Precision
+from nas_jax.nn.forward import Training, logits
 from nas_jax.nn.weights import collection_of, sample
 
 
@@ -45,15 +43,12 @@ class Network(linen.Module):
             )
             for path, weight in layout.weights.items()
         }
-        engine = ENGINES[self.engine or best_engine()]
         weights = {path: variable.value for path, variable in variables.items()}
-        forward = Pass(engine, weights, training, self.device_axis)
-        is_exact = self.precision == "float32"
-        # Accelerators round float32 products unless told not to.
-        with jax.default_matmul_precision("highest" if is_exact else None):
-            x = images if is_exact else images.astype(self.precision)
-            x = forward.apply(self.architecture.body, "body", jnp.moveaxis(x, 0, engine.batch_axis))
-            logits = forward.apply(self.architecture.head.layer(self.classes), "head", x)
-        for path, value in forward.statistics.items():
-            variables[path].value = value
-        return logits.astype(images.dtype)
+        settings = self.engine, self.precision, self.device_axis
+        found, statistics = logits(
+            self.architecture, self.classes, weights, images, training, *settings
+        )
+        if training:
+            for path, value in statistics.items():
+                variables[path].value += training.novelty * (value - variables[path].value)
+        return found

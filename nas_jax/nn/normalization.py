@@ -1,4 +1,4 @@
-"""Batch normalisation in training, with one hand-written gradient for it and a following ReLU."""
+"""Batch normalisation, in two halves. Their gradients are by hand, so that only `x` is kept."""
 
 import functools
 
@@ -6,61 +6,76 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
-def normalize_batch(
-    x: Array, scale: Array, bias: Array, epsilon: float, relu: bool, device_axis: str | None
-) -> tuple[Array, Array, Array]:
-    """Returns the output, and the mean and variance over the batches of all devices.
-
-    The statistics carry no gradient of their own: they are for the running averages.
-    """
-    return _forward(x, scale, bias, epsilon, relu, device_axis)[0]
+from nas_jax.nn.products import apart
 
 
-def normalize(
-    x: Array, scale: Array, bias: Array, mean: Array, variance: Array, epsilon: float, relu: bool
-) -> Array:
-    rows = _rows(x, scale)
-    y = (rows - mean[None]) * (scale * lax.rsqrt(variance + epsilon))[None] + bias[None]
-    return (jnp.maximum(y, 0) if relu else y).reshape(x.shape).astype(x.dtype)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def moments(x: Array, device_axis: str | None) -> tuple[Array, Array]:
+    """Each channel's mean and variance over the batches of all devices, in at least float32."""
+    return _moments(x, device_axis)[0]
 
 
-def _rows(x: Array, like: Array) -> Array:
-    return x.reshape(-1, x.shape[-1]).astype(like.dtype)
-
-
-def _forward(
-    x: Array, scale: Array, bias: Array, epsilon: float, relu: bool, device_axis: str | None
-) -> tuple[tuple[Array, Array, Array], tuple[Array, ...]]:
-    rows = _rows(x, scale)
-    mean = rows.mean(0)
-    variance = jnp.square(rows - mean[None]).mean(0)
+def _moments(x: Array, device_axis: str | None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    wide, count = _widened(x), x.size // x.shape[-1]
+    mean = _total(wide) / count
+    variance = _total(jnp.square(wide - _spread(apart(mean), x))) / count
     if device_axis:
         means, variances = lax.all_gather(jnp.stack([mean, variance]), device_axis, axis=1)
         mean, variance = means.mean(0), variances.mean(0) + means.var(0)
-    y = normalize(x, scale, bias, mean, variance, epsilon, relu)
-    return (y, mean, variance), (x, scale, bias, mean, variance)
+    return (mean, variance), (x, mean)
 
 
-def _backward(
-    epsilon: float,
-    relu: bool,
-    device_axis: str | None,
-    saved: tuple[Array, ...],
-    gradients: tuple[Array, Array, Array],
-) -> tuple[Array, Array, Array]:
-    x, scale, bias, mean, variance = saved
-    inverse = lax.rsqrt(variance + epsilon)
-    gradient, centred = _rows(gradients[0], scale), _rows(x, scale) - mean[None]
+def _moments_gradient(
+    device_axis: str | None, saved: tuple[Array, Array], gradients: tuple[Array, Array]
+) -> tuple[Array]:
+    (x, mean), (to_mean, to_variance) = saved, gradients
+    factors = jnp.stack([to_mean, 2 * to_variance]) * (x.shape[-1] / x.size)
+    shift, slope = apart(lax.pmean(factors, device_axis) if device_axis else factors)
+    return (
+        (_spread(shift, x) + _spread(slope, x) * (_widened(x) - _spread(mean, x))).astype(x.dtype),
+    )
+
+
+moments.defvjp(_moments, _moments_gradient)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def normalize(x: Array, mean: Array, gain: Array, bias: Array, relu: bool) -> Array:
+    return _normalize(x, mean, gain, bias, relu)[0]
+
+
+def _normalize(
+    x: Array, mean: Array, gain: Array, bias: Array, relu: bool
+) -> tuple[Array, tuple[Array, ...]]:
+    gain = apart(gain)
+    y = (_widened(x) - _spread(mean, x)) * _spread(gain, x) + _spread(bias, x)
+    return (jnp.maximum(y, 0) if relu else y).astype(x.dtype), (x, mean, gain, bias)
+
+
+def _normalize_gradients(
+    relu: bool, saved: tuple[Array, ...], gradient: Array
+) -> tuple[Array, Array, Array, Array]:
+    x, mean, gain, bias = saved
+    # Each use has its own copy of the mean, or XLA would store the centred values to share them.
+    first, second = lax.optimization_barrier((mean, mean))
+    gradient = gradient.astype(gain.dtype)
     if relu:
-        gradient = jnp.where(centred * (scale * inverse)[None] + bias[None] > 0, gradient, 0)
-    to_bias, to_scale = gradient.sum(0), (gradient * centred).sum(0) * inverse
-    means = jnp.stack([to_bias, to_scale * inverse]) / len(gradient)
-    if device_axis:
-        means = lax.pmean(means, device_axis)
-    to_x = (gradient - means[:1] - centred * means[1:]) * (scale * inverse)[None]
-    return to_x.reshape(x.shape).astype(x.dtype), to_scale, to_bias
+        is_open = (_widened(x) - _spread(first, x)) * _spread(gain, x) + _spread(bias, x) > 0
+        gradient = apart(jnp.where(is_open, gradient, 0))
+    to_bias, to_gain = _total(gradient), _total(gradient * (_widened(x) - _spread(second, x)))
+    return (gradient * _spread(gain, x)).astype(x.dtype), -to_bias * gain, to_gain, to_bias
 
 
-normalize_batch.defvjp(_forward, _backward)
+normalize.defvjp(_normalize, _normalize_gradients)
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x
+
+
+def _spread(channels: Array, x: Array) -> Array:
+    return lax.broadcast(channels, x.shape[:-1])
+
+
+def _total(x: Array) -> Array:
+    return lax.reduce_sum(x, range(x.ndim - 1))

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from nas_jax.nn import convolution
-from nas_jax.nn.convolution import FEW_CHANNELS, Edges
+from nas_jax.nn.bilinear import Edges
+from nas_jax.nn.convolution import FEW_CHANNELS
 
 ALIGNMENT = 8  # channels; tensor cores read whole groups of 16 bytes
 

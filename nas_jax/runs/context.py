@@ -14,8 +14,9 @@ import msgspec
 from nas_jax.data import Dataset, Source, read, split
 from nas_jax.options import RunOptions
 from nas_jax.runs.folder import Folder
+from nas_jax.runs.launch import Launched
 from nas_jax.runs.machine import Machine
-from nas_jax.runs.messages import Advanced, Event, Job, Precision, Setup
+from nas_jax.runs.messages import Advanced, Event, Job, Precision
 from nas_jax.runs.pool import Pool
 from nas_jax.runs.records import FORMAT, Budget, Outcome, Run
 
@@ -84,6 +85,7 @@ class Context:
     def shared_data(self) -> str:
         if not self.folder.shared_data.exists():
             self.data.share(self.folder.shared_data)
+            self.data = Dataset.shared(self.folder.shared_data)  # so that memory holds one copy
         return str(self.folder.shared_data)
 
     def save_standing(self, **changes: Any) -> None:
@@ -126,20 +128,22 @@ def open_run(
     source: Source,
     workdir: str | os.PathLike[str],
     options: RunOptions,
-    setup: Setup,
+    worker: Launched,
     progress: Callable[[str], None] | None,
     started: float,
     check: Callable[[Dataset, Machine], None] | None = None,
 ) -> Iterator[Context]:
     """Nothing is written until the data has been read and has passed `check`."""
-    with Pool([setup]) as pool:  # first, so that it starts up while the data loads
+    with Pool([worker]) as pool:
         notes: list[str] = []
         dataset = split(read(source, options.image_size), options.split_seed, notes.append)
         machine = Machine(pool.describe(), options)
         if check:
             check(dataset, machine)
         with Folder(workdir) as folder:
-            yield Context(options, dataset, notes, folder, pool, machine, progress, started)
+            context = Context(options, dataset, notes, folder, pool, machine, progress, started)
+            del dataset
+            yield context
 
 
 def brief(architecture: str) -> str:

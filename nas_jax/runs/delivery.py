@@ -11,7 +11,7 @@ from nas_jax.architecture.recipe import cycle_at
 from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.runs.context import Context
-from nas_jax.runs.estimates import layout_of
+from nas_jax.runs.estimates import cpu_devices, layout_of
 from nas_jax.runs.messages import Advanced, Curves, Failed, Fit, Fitted, Result, Test, Tested, Trial
 from nas_jax.runs.records import Budget, Outcome, SearchSummary
 
@@ -23,6 +23,7 @@ class Trained(NamedTuple):
     result: Result
     weights: bytes | None
     weights_from: Literal["training", "trial"] = "training"
+    devices: int = 1
 
 
 def for_devices(context: Context, candidate: Candidate) -> Candidate:
@@ -46,7 +47,11 @@ def train_long(
 ) -> Trained:
     """Trains on every device, from the checkpoint of that name if there is one."""
     _warn_of_a_cut_cycle(context, trial, train_on_validation)
-    folder = context.folder
+    folder, machine = context.folder, context.machine
+    # Waits for the worker, whose start-up must not be planned as training time.
+    offered, devices = context.pool.describe().devices, machine.devices
+    if machine.is_cpu and not context.options.devices:
+        devices = cpu_devices(trial.candidate, context.data, offered)
     plotted = max((point.step for point in folder.curves.read()), default=0)
 
     def make_job() -> Fit:
@@ -55,7 +60,7 @@ def train_long(
             (trial,),
             (seed,),
             context.precision,
-            context.machine.devices,
+            devices,
             train_on_validation=train_on_validation,
             seconds=None if until is None else until - context.seconds,
             send_checkpoints=True,
@@ -71,12 +76,11 @@ def train_long(
             folder.keep_only(checkpoint)
             context.save_standing()
 
-    context.pool.describe()  # so that the worker's start-up is not planned as training time
     event = context.finish_job("Training", make_job, save)
     if isinstance(event, Failed):
         return Trained(trial.candidate, Result(status=event.status, error=event.error), None)
     assert isinstance(event, Fitted)
-    return Trained(trial.candidate, event.results[0], event.weights[0])
+    return Trained(trial.candidate, event.results[0], event.weights[0], devices=devices)
 
 
 def _warn_of_a_cut_cycle(context: Context, trial: Trial, train_on_validation: bool) -> None:
@@ -96,7 +100,7 @@ def deliver(
     context: Context, chosen: Trained, budget: Budget, search: SearchSummary | None = None
 ) -> Outcome:
     """Scores the test split, which nothing before has looked at, and saves the model."""
-    data, (candidate, result, weights, weights_from) = context.data, chosen
+    data, (candidate, result, weights, weights_from, devices) = context.data, chosen
     if weights is None or result.validation_accuracy is None:
         raise RunError(f"the training failed ({result.status}): {result.error}")
     job = Test(context.shared_data(), candidate.architecture, weights)
@@ -132,7 +136,7 @@ def deliver(
         seed=context.options.seed,
         data_digest=data.digest(),
         device=context.machine.found.device,
-        devices=context.machine.devices if weights_from == "training" else 1,
+        devices=devices,
         precision=context.precision,
         versions=context.machine.versions(),
         seconds=round(context.seconds, 1),

@@ -9,6 +9,9 @@ from nas_jax.errors import InputError
 # In units of one channel pair at one pixel, fitted to the tuned engine's step times.
 WORK_PER_CHANNEL = 75
 WORK_PER_WEIGHT = 60
+# For a CPU device's share of a batch. Every device repeats the work on the weights, and they meet
+# at each batch norm, so with less than this one device with all the threads is quicker.
+FEWEST_IMAGES, LEAST_WORK, WORK_OVER_WEIGHTS = 8, 5e7, 1.5
 
 
 def layout_of(candidate: Candidate, data: Dataset) -> Layout:
@@ -34,6 +37,19 @@ def step_work(candidate: Candidate, data: Dataset) -> float:
         if isinstance(layer, Conv)
     )
     return per_image * candidate.recipe.batch_size + WORK_PER_WEIGHT * layout.parameters
+
+
+def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:
+    """How many CPU devices should share each batch."""
+    size, weights = (
+        candidate.recipe.batch_size,
+        WORK_PER_WEIGHT * layout_of(candidate, data).parameters,
+    )
+    worthwhile = (step_work(candidate, data) - weights) / max(
+        LEAST_WORK, WORK_OVER_WEIGHTS * weights
+    )
+    limit = max(int(min(most, size / FEWEST_IMAGES, worthwhile)), 1)
+    return max(count for count in range(1, limit + 1) if size % count == 0)
 
 
 def training_bytes(candidate: Candidate, data: Dataset) -> int:

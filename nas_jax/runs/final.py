@@ -7,7 +7,8 @@ from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.context import Context, duration
 from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
-from nas_jax.runs.machine import REPEATABLE_THREADS, training_setup
+from nas_jax.runs.launch import training_setup
+from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
 from nas_jax.runs.trials import weights_name

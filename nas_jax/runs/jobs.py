@@ -1,10 +1,13 @@
 """What a worker does with each job."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
 import numpy as np
 import safetensors.numpy
 
@@ -12,9 +15,9 @@ from nas_jax import nn
 from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
 from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
-from nas_jax.training import Agent, Trainer
+from nas_jax.training import Agent, Trainer, make_resident
 
-CALL_SECONDS = 0.5  # between looks at the clock and the loss
+CALL_SECONDS = 1.0  # between looks at the clock and the loss
 # A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
 CHECKPOINT_SECONDS = 1.0, 60.0
 # Sampled curves cost a few percent: two fortieths of an epoch's images, and not too often.
@@ -23,21 +26,21 @@ CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
 
 def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
     started = time.monotonic()
-    data, architecture = Dataset.shared(Path(job.data)), job.trials[0].candidate.architecture
+    (data, resident), architecture = (
+        _open(job.data, job.devices),
+        job.trials[0].candidate.architecture,
+    )
     rows = np.union1d(data.train, data.validation) if job.train_on_validation else data.train
     agents = [
         Agent(t.candidate.recipe, seed) for t, seed in zip(job.trials, job.seeds, strict=True)
     ]
-    trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision)
-    trainer.compile()
-    _score(architecture, trainer.variables(), data, data.validation[:1])
-    trainer.release_memory()
+    trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision, resident)
+    cached_programs = _compile(trainer, architecture, data)
     compiled = time.monotonic()
     deadline = math.inf if job.seconds is None else started + job.seconds
     per_epoch = len(rows) / agents[0].recipe.batch_size
 
     def curve_point() -> CurvePoint:
-        trainer.release_memory()
         most = None if job.curves == "full" else max(len(rows) // CURVE_SHARE, FEWEST_SCORED)
         held_rows = np.sort(np.random.default_rng(0).permutation(data.validation)[:most])
         sample = np.random.default_rng(0).permutation(rows)[: len(held_rows)]
@@ -65,6 +68,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
             steps=trainer.step,
             group_size=len(agents),
             compile_seconds=round((compiled - started) / len(agents), 4),
+            cached_programs=cached_programs,
             train_seconds=round((trained - compiled) / len(agents), 4),
             validation_seconds=round(time.monotonic() - began, 4),
         )
@@ -79,6 +83,31 @@ def score_test_split(job: Test) -> Tested:
     layout = lay_out(job.architecture, data.shape, data.classes)
     variables = nn.nest(layout, safetensors.numpy.load(job.weights))
     return Tested(_score(job.architecture, variables, data, data.test)[1])
+
+
+@functools.lru_cache(maxsize=1)
+def _open(folder: str, devices: int) -> tuple[Dataset, jax.Array | None]:
+    data = Dataset.shared(Path(folder))
+    return data, make_resident(data, devices)
+
+
+def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int:
+    """Compiles training and scoring side by side. Returns how many programs were in the cache."""
+    events: list[str] = []
+
+    def listen(event: str, **_: object) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_listener(listen)
+    try:
+        with ThreadPoolExecutor(1) as beside:
+            model = architecture, trainer.variables(), data.scale.moments
+            scoring = beside.submit(nn.log_probabilities, *model, data.images, data.train[:0])
+            trainer.compile()
+            scoring.result()
+    finally:
+        jax.monitoring.unregister_event_listener(listen)
+    return events.count("/jax/compilation_cache/cache_hits")
 
 
 def _train(
@@ -96,7 +125,6 @@ def _train(
         trainer.restore(snapshot, int(snapshot["step"]))
         place = float(snapshot["place"])
         del snapshot
-        trainer.release_memory()
     is_sound = np.ones(len(job.trials), bool)
     count, stride = 1, 1.0
     per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))
@@ -118,7 +146,6 @@ def _train(
         is_new_epoch = trainer.step // per_epoch > saved_step // per_epoch
         is_due = place >= total or now - saved_at > CHECKPOINT_SECONDS[0 if is_new_epoch else 1]
         if job.send_checkpoints and is_due and is_sound.all():
-            trainer.release_memory()
             marks = {"step": np.array(trainer.step), "place": np.array(place)}
             checkpoint = safetensors.numpy.save(trainer.snapshot() | marks)
             saved_at, saved_step = now, trainer.step
@@ -126,12 +153,9 @@ def _train(
         pace = (now - began) / (trainer.step - first_step)
         # Short of time, each step covers more of the schedule, so the rate still anneals fully.
         stride = max(1.0, (total - place) / max((deadline - now) / pace, 1))
-        count = math.ceil(CALL_SECONDS / pace)
+        count = math.ceil(min(CALL_SECONDS, max(deadline - now, pace) / 2) / pace)
         left = max(total - place, 0) / stride * pace
         send(Advanced(trainer.step, float(losses[0]), left, checkpoint, point))
-        if checkpoint or point:
-            del checkpoint
-            trainer.release_memory()
     return is_sound
 
 

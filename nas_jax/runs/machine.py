@@ -7,29 +7,21 @@ import math
 import platform
 from collections.abc import Iterable
 
-import joblib
 import psutil
 
 from nas_jax.errors import InputError
 from nas_jax.options import RunOptions
-from nas_jax.runs.messages import Ready, Setup
+from nas_jax.processes import cores
+from nas_jax.runs.launch import Setup
+from nas_jax.runs.messages import Ready
 
 WORKER_BYTES, GPU_WORKER_BYTES = 2**30, 2**32
 # The number of threads changes a sum's rounding, so a run that must repeat uses a fixed number.
 REPEATABLE_THREADS = 2
 
 
-def cores() -> int:
-    """Those that this process may use, under a container's quota too."""
-    return int(joblib.cpu_count())
-
-
 def _host_memory() -> int:
     return int(0.8 * psutil.virtual_memory().total)
-
-
-def training_setup(options: RunOptions, threads: int | None = None) -> Setup:
-    return Setup(options.platform, threads or cores(), options.devices or 1, trains_long=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +39,7 @@ class Machine:
 
     @property
     def devices(self) -> int:
-        """Those that share one training's batches. One CPU device uses every core."""
+        """Those that must share one training's batches. A CPU's are chosen for each network."""
         return self.options.devices or (1 if self.is_cpu else self.found.devices)
 
     @property

@@ -37,6 +37,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     steps: int = 0
     group_size: int = 1
     compile_seconds: float = 0.0
+    cached_programs: int = 0  # read from the compile cache
     train_seconds: float = 0.0
     validation_seconds: float = 0.0
 
@@ -53,17 +54,6 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def seconds(self) -> float:
         return self.compile_seconds + self.train_seconds + self.validation_seconds
-
-
-class Setup(msgspec.Struct, frozen=True):
-    """How a worker process is started."""
-
-    platform: str | None = None
-    threads: int = 1
-    cpu_devices: int = 1
-    accelerator: int | None = None  # the only one that it sees
-    shares_gpu: bool = False
-    trains_long: bool = False  # its peak memory then matters more than quick compiling
 
 
 class Fit(msgspec.Struct, frozen=True, tag=True):

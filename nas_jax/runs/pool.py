@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Callable, Hashable, Sequence
 from multiprocessing import connection
 from typing import Any, Self
@@ -11,42 +10,11 @@ import msgspec
 import psutil
 
 from nas_jax.errors import InputError, RunError
-from nas_jax.processes import start_module
-from nas_jax.runs.messages import Advanced, Event, Failed, Job, Ready, Setup
+from nas_jax.runs.launch import Launched, Setup
+from nas_jax.runs.messages import Advanced, Event, Failed, Job, Ready
 
-# XLA's scratch memory would otherwise be unmapped and faulted in again on every call.
-KEEP_FREED_MEMORY = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"
-    f":glibc.malloc.trim_threshold={2**40}"
-}
-# glibc's caches of small blocks hold the offcut of an aligned block. Without it the freed scratch
-# memory is a few bytes too short to be used again, and a second copy is taken.
-NO_SMALL_CACHES = ":glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 # A worker that has kept this much is replaced between trials.
 SPENT_BYTES = {"cpu": 5 * 2**28, "gpu": 2**32, "tpu": 2**35}
-
-
-def worker_environment(setup: Setup) -> dict[str, str]:
-    environment = KEEP_FREED_MEMORY | {
-        "PJRT_NPROC": str(setup.threads),
-        "JAX_NUM_CPU_DEVICES": str(setup.cpu_devices),
-        "JAX_ENABLE_X64": "0",
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    if setup.trains_long:
-        environment["GLIBC_TUNABLES"] += NO_SMALL_CACHES
-    if setup.shares_gpu:  # JAX would otherwise take most of its memory, and give none back
-        environment["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"
-    if setup.platform:
-        environment["JAX_PLATFORMS"] = setup.platform.replace("gpu", "cuda")
-    if setup.accelerator is not None:
-        variable = "TPU_VISIBLE_CHIPS" if setup.platform == "tpu" else "CUDA_VISIBLE_DEVICES"
-        visible = os.environ.get(variable)  # a cluster's scheduler may have chosen already
-        index = setup.accelerator
-        environment[variable] = visible.split(",")[index] if visible else str(index)
-        if setup.platform == "tpu":
-            environment |= {"TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1", "TPU_PROCESS_BOUNDS": "1,1,1"}
-    return environment
 
 
 @dataclasses.dataclass
@@ -57,14 +25,12 @@ class _Task:
 
 
 class _Worker:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+    def __init__(self, given: Setup | Launched) -> None:
+        launched = Launched(given) if isinstance(given, Setup) else given
+        self.setup, self.connection, self.stop = launched.setup, launched.connection, launched.stop
+        self._process = launched.process
         self.task: _Task | None = None
         self.ready: Ready | None = None
-        self.connection, theirs = connection.Pipe()
-        with theirs:
-            end, environment = theirs.fileno(), worker_environment(setup)
-            self.process = start_module("nas_jax.runs.worker", [str(end)], environment, [end])
 
     def begin(self, task: _Task) -> None:
         self.task, message = task, msgspec.msgpack.encode(task.make_job())
@@ -82,22 +48,17 @@ class _Worker:
         return event
 
     def is_spent(self) -> bool:
-        if self.process.poll() is not None:
+        if self._process.poll() is not None:
             return True
-        memory = psutil.Process(self.process.pid).memory_info()
+        memory = psutil.Process(self._process.pid).memory_info()
         kept: int = memory.rss - getattr(memory, "shared", 0)
         return self.ready is not None and kept > SPENT_BYTES[self.ready.platform]
-
-    def stop(self) -> int:
-        self.process.kill()
-        self.connection.close()
-        return self.process.wait()
 
 
 class Pool:
     """Runs one job at a time on each worker. A job whose worker dies runs once more."""
 
-    def __init__(self, setups: Sequence[Setup]) -> None:
+    def __init__(self, setups: Sequence[Setup | Launched]) -> None:
         self._workers = [_Worker(setup) for setup in setups]
 
     def __enter__(self) -> Self:

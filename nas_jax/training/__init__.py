@@ -1,5 +1,5 @@
 """Optimisers, schedules, augmentation and the trainer."""
 
-from nas_jax.training.trainer import Agent, Trainer
+from nas_jax.training.trainer import Agent, Trainer, make_resident
 
-__all__ = ["Agent", "Trainer"]
+__all__ = ["Agent", "Trainer", "make_resident"]

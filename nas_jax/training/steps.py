@@ -12,7 +12,7 @@ from jax import Array, lax
 from nas_jax.architecture import Architecture
 from nas_jax.architecture.recipe import OptimizerName
 from nas_jax.nn import Network, Precision, Training, standardize
-from nas_jax.nn.engines import compiler_options
+from nas_jax.nn.compiling import compiler_options
 from nas_jax.options import AugmentationName
 from nas_jax.training.augmentation import augment
 from nas_jax.training.optimizers import optimizer
@@ -31,7 +31,6 @@ class Program(NamedTuple):
     precision: Precision
     agents: int
     devices: int
-    is_large: bool
 
 
 class State(NamedTuple):
@@ -43,9 +42,16 @@ class State(NamedTuple):
 class Batches(NamedTuple):
     """Each has the axes (step, example, ...)."""
 
-    pixels: Any
+    pixels: Any  # or their rows, where the images are on the device already
     labels: Any
     noise: Any
+
+
+class Images(NamedTuple):
+    """What is known of all the images."""
+
+    moments: Any
+    resident: Any  # their pixels, or None
 
 
 class Numbers(NamedTuple):
@@ -57,17 +63,17 @@ class Numbers(NamedTuple):
     novelty: Any
 
 
-def replicate(state: State, devices: int) -> State:
-    """Places a state as the loop returns it, so that the second call compiles nothing."""
+def replicate(arrays: Any, devices: int) -> Any:
+    """Places arrays as the loop returns them, so that the second call compiles nothing."""
     if devices == 1:
-        return jax.device_put(state)
+        return jax.device_put(arrays)
     mesh = jax.sharding.Mesh(jax.local_devices()[:devices], (DEVICE_AXIS,))
-    return jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
+    return jax.device_put(arrays, jax.NamedSharding(mesh, jax.P()))
 
 
 @functools.lru_cache(maxsize=2)
 def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
-    """Returns `loop(state, batches, numbers, moments, count) -> (state, summed loss)`.
+    """Returns `loop(state, batches, numbers, images, count) -> (state, summed loss)`.
 
     It takes the first `count` steps. With several agents, the first three arguments and both
     results gain a leading axis of agents. With several devices, `batches` gains one before that.
@@ -75,8 +81,9 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
     axis = DEVICE_AXIS if program.devices > 1 else None
     network = Network(program.architecture, program.classes, None, program.precision, axis)
 
-    def step(state: State, batch: Batches, numbers: Numbers, moments: Any) -> tuple[State, Array]:
-        images = standardize(augment(batch.pixels, batch.noise, program.augmentation), moments)
+    def step(state: State, batch: Batches, numbers: Numbers, source: Images) -> tuple[State, Array]:
+        pixels = batch.pixels if source.resident is None else source.resident[batch.pixels]
+        images = standardize(augment(pixels, batch.noise, program.augmentation), source.moments)
         dropout = numbers.dropout if program.has_dropout else None
 
         def loss_of(params: Any) -> tuple[Array, Any]:
@@ -86,7 +93,10 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
                 Training(batch.noise, numbers.novelty, dropout),
                 mutable=["batch_stats"],
             )
-            losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+            # One-hot, since the gradient of a gather is a scatter, which is slow to compile.
+            losses = optax.softmax_cross_entropy(
+                logits, jax.nn.one_hot(batch.labels, program.classes)
+            )
             return losses.mean(), changed["batch_stats"]
 
         (loss, batch_stats), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
@@ -96,26 +106,21 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
         updates, optimizer_state = rule.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), batch_stats, optimizer_state), loss
 
+    pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
     def loop(
-        state: State, batches: Batches, numbers: Numbers, moments: Any, count: Array
+        state: State, batches: Batches, numbers: Numbers, images: Images, count: Array
     ) -> tuple[State, Array]:
         def body(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
-            batch, now = jax.tree.map(lambda steps: steps[index], (batches, numbers))
-            state, loss = step(carried[0], batch, now, moments)
+            batch, now = jax.tree.map(lambda steps: pick(steps, index), (batches, numbers))
+            state, loss = step(carried[0], batch, now, images)
             return state, carried[1] + loss
 
         return lax.fori_loop(0, count, body, (state, jnp.zeros((), jnp.float32)))
 
     mapped = jax.vmap(loop, (0, 0, 0, None, None)) if program.agents > 1 else loop
-    if axis is None:
-        return jax.jit(
-            mapped, donate_argnums=0, compiler_options=compiler_options(program.is_large)
-        )
-    return jax.pmap(
-        mapped,
-        axis,
-        in_axes=(None, 0, None, None, None),
-        out_axes=None,
-        devices=jax.local_devices()[: program.devices],
-        donate_argnums=0,
-    )
+    if axis:
+        devices, in_axes = jax.local_devices()[: program.devices], (None, 0, None, None, None)
+        mapped = jax.pmap(mapped, axis, in_axes=in_axes, out_axes=None, devices=devices)
+    # Round pmap too, which takes no options itself.
+    return jax.jit(mapped, donate_argnums=0, compiler_options=compiler_options(program.devices))

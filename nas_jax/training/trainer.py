@@ -11,17 +11,25 @@ from nas_jax.architecture import Architecture, Recipe, lay_out
 from nas_jax.architecture.recipe import OptimizerName, static_part
 from nas_jax.data import Dataset
 from nas_jax.nn import Precision, Variables, initial_weights
-from nas_jax.training import heap
 from nas_jax.training.batches import stream
 from nas_jax.training.optimizers import optimizer
 from nas_jax.training.schedules import learning_rates, warmup_factors
-from nas_jax.training.steps import Batches, Numbers, Program, State, replicate, training_loop
+from nas_jax.training.steps import (
+    Batches,
+    Images,
+    Numbers,
+    Program,
+    State,
+    replicate,
+    training_loop,
+)
 
 # A batch's share in the running statistics. Early batches count for more, so that the statistics
 # follow the weights in trainings of a few dozen steps too.
 LEAST_NOVELTY = 0.1
 EARLY_NOVELTY = 10
-LARGE_ACTIVATIONS = 2**29  # in a step; beyond this, memory matters more than parallel order
+RESIDENT_BYTES = 2**30  # of images that are kept on an accelerator; each of its workers has a copy
+MOST_RESIDENT_STEPS = 4096  # in a call
 
 
 class Agent(NamedTuple):
@@ -42,7 +50,9 @@ class Trainer:
         rows: np.ndarray,
         devices: int = 1,
         precision: Precision = "float32",
+        resident: jax.Array | None = None,
     ) -> None:
+        """`resident` is from `make_resident`. Without it, each call is sent its images."""
         if len({static_part(agent.recipe) for agent in agents}) != 1:
             raise ValueError("agents trained together may differ only in their numbers")
         name, augmentation, has_dropout, self._batch_size = static_part(agents[0].recipe)
@@ -59,18 +69,19 @@ class Trainer:
             precision,
             len(agents),
             devices,
-            layout.activations * len(agents) * self._batch_size > LARGE_ACTIVATIONS,
         )
         self._loop = training_loop(program)
         states = [_fresh(initial_weights(layout, agent.seed), name) for agent in agents]
         self._state = replicate(self._join(states), devices)
         self.step = 0
-        self._minds_heap = program.is_large and jax.default_backend() == "cpu"
-        self._is_settled = False
+        self._images = Images(data.scale.moments, resident)
 
-        most_steps, most_values = (32, 2**23) if jax.default_backend() == "cpu" else (256, 2**26)
+        most_steps, most_values = (128, 2**23) if jax.default_backend() == "cpu" else (256, 2**26)
         step_values = len(agents) * self._batch_size * math.prod(data.shape)
         self.steps_per_call: int = min(max(most_values // step_values, 1), most_steps)
+        if resident is not None:
+            epoch = math.ceil(len(rows) / self._batch_size)
+            self.steps_per_call = min(max(epoch, most_steps), MOST_RESIDENT_STEPS)
 
     def compile(self) -> None:
         """Compiles ahead of the first step, so that the two can be timed apart."""
@@ -89,22 +100,10 @@ class Trainer:
                 lambda x: np.stack(np.split(x, self._devices, example_axis)), batches
             )
         self._state, losses = self._loop(
-            self._state, batches, numbers, self._data.scale.moments, np.int32(len(places))
+            self._state, batches, numbers, self._images, np.int32(len(places))
         )
         self.step += len(places)
-        means = np.asarray(losses).reshape(-1) / max(len(places), 1)
-        if self._minds_heap:
-            heap.await_release()
-        if len(places) and not self._is_settled:
-            # A first step leaves lasting buffers behind its scratch, which may then be taken anew.
-            self.release_memory()
-            self._is_settled = True
-        return means
-
-    def release_memory(self) -> None:
-        """Around scoring and checkpoints, so that they do not add to a very large step's memory."""
-        if self._minds_heap:
-            heap.give_back()
+        return np.asarray(losses).reshape(-1) / max(len(places), 1)
 
     def variables(self, agent: int = 0) -> Variables:
         def copy(array: Any) -> np.ndarray:
@@ -129,9 +128,8 @@ class Trainer:
         )
         rows = self._rows[chosen].reshape(count, size)
         steps = self.step + np.arange(count)
-        batches = Batches(
-            self._data.images[rows], self._data.labels[rows], noise.reshape(rows.shape)
-        )
+        pixels = self._data.images[rows] if self._images.resident is None else rows.astype(np.int32)
+        batches = Batches(pixels, self._data.labels[rows], noise.reshape(rows.shape))
         rates = learning_rates(recipe, places, total, len(self._rows) / size)
         numbers = Numbers(
             (rates * warmup_factors(recipe, steps)).astype(np.float32),
@@ -150,6 +148,12 @@ class Trainer:
     @staticmethod
     def _join(trees: list[Any]) -> Any:
         return trees[0] if len(trees) == 1 else jax.tree.map(lambda *xs: np.stack(xs), *trees)
+
+
+def make_resident(data: Dataset, devices: int) -> jax.Array | None:
+    """The images on each accelerator, if they are few enough. A CPU reads them where they are."""
+    is_wanted = jax.default_backend() != "cpu" and data.images.nbytes <= RESIDENT_BYTES
+    return replicate(np.asarray(data.images), devices) if is_wanted else None
 
 
 def _fresh(variables: Variables, name: OptimizerName) -> State:

@@ -1,0 +1,48 @@
+"""Times whole processes, from an empty compile cache, and watches their memory."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import psutil
+
+SAMPLE_SECONDS = 0.2
+
+
+class Timed(NamedTuple):
+    seconds: float
+    peak_bytes: int  # over all the processes and their children; a shared page counts once
+    output: str
+
+
+def timed(*commands: Sequence[str], environment: Mapping[str, str] | None = None) -> Timed:
+    """Runs the commands side by side. Needs Linux."""
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
+        cold = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+        variables = {**os.environ, **cold, **(environment or {})}
+        variables.pop("JAX_COMPILATION_CACHE_DIR", None)
+        began, peak = time.monotonic(), 0
+        started = [psutil.Popen(command, env=variables, stdout=output) for command in commands]
+        for process in started:
+            while process.poll() is None:
+                peak = max(peak, sum(map(_resident_bytes, started)))
+                with contextlib.suppress(psutil.TimeoutExpired):
+                    process.wait(SAMPLE_SECONDS)
+        seconds = time.monotonic() - began
+        for process in started:
+            if process.returncode:
+                raise subprocess.CalledProcessError(process.returncode, process.args)
+        output.seek(0)
+        return Timed(seconds, peak, output.read())
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            total += member.memory_full_info().pss
+    return total
