@@ -37,6 +37,8 @@ from nas_jax.nn.capsule import capsule_lengths
 from nas_jax.nn.dropout import dropout
 from nas_jax.nn.engines import ENGINES, Engine, EngineName, Precision, best_engine
 from nas_jax.nn.normalization import moments, normalize
+from nas_jax.nn.products import apart
+from nas_jax.nn.stacking import stack, unstack
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -96,6 +98,7 @@ class Pass:
             case Sequence(parts):
                 return self._in_turn(parts, path, 0, x)
             case Add(parts) | Concat(parts):
+                x = apart(x)  # or each block would compute the sum of all before it again
                 ys = [self.apply(branch, f"{path}.{i}", x) for i, branch in enumerate(parts)]
                 is_sum = isinstance(part, Add)
                 return functools.reduce(jnp.add, ys) if is_sum else jnp.concatenate(ys, -1)
@@ -148,11 +151,11 @@ class Pass:
             inner = Pass(self.engine, weights, training, self.device_axis)
             return inner._in_turn(parts[: start + period], path, start, x), inner.statistics
 
-        stacked = {name: jnp.stack([self.weights[n] for n in copies[name]]) for name in copies}
+        stacked = {name: stack([self.weights[n] for n in copies[name]]) for name in copies}
         salts = np.random.default_rng(0).integers(2**32, size=repeats, dtype=np.uint32)
         x, statistics = lax.scan(block, x, (stacked, jnp.asarray(salts)))
         for name, values in statistics.items():
-            self.statistics.update(zip(copies[name], jnp.unstack(values), strict=True))
+            self.statistics.update(zip(copies[name], unstack(values), strict=True))
         return x
 
     def _layer(self, layer: Leaf | Projection, path: str, x: Array) -> Array:

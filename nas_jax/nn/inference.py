@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from nas_jax.architecture import Architecture
 from nas_jax.nn.compiling import compiler_options, host_threads
+from nas_jax.nn.engines import EngineName
 from nas_jax.nn.forward import logits
 from nas_jax.nn.weights import Variables
 
@@ -34,23 +35,26 @@ def log_probabilities(
     images: np.ndarray,
     rows: np.ndarray,
 ) -> np.ndarray:
-    """Scores `images[rows]` in float32.
+    """Scores `images[rows]` in float32. With no rows, it only compiles the usual program.
 
-    Every batch is padded to one size, so one program serves all and an image's result does not
-    depend on the others.
+    Every batch is padded to one size, so one program serves any number of images.
     """
     classes = variables["params"]["head.kernel"].shape[-1]
-    pixels_per_batch = 2**15 if jax.default_backend() == "cpu" else 2**17
+    is_cpu = jax.default_backend() == "cpu"
+    pixels_per_batch = 2**15 if is_cpu else 2**17
     size = int(np.clip(pixels_per_batch // math.prod(images.shape[1:3]), 4, pixels_per_batch >> 10))
-    program, threads = _program(architecture, classes), min(host_threads(), MOST_THREADS)
     weights = jax.device_put(variables["params"] | variables["batch_stats"])
+    if is_cpu and 0 < len(rows) <= size // 4:  # the time would all go to compiling
+        single = _single_program(architecture, classes)
+        return np.concatenate([single(weights, moments, images[row][None]) for row in rows])
+
+    program, threads = _program(architecture, classes), min(host_threads(), MOST_THREADS)
 
     def score(batches: np.ndarray) -> np.ndarray:
         pixels = np.zeros((BATCHES_PER_CALL, size, *images.shape[1:]), images.dtype)
         pixels[: len(batches)] = images[batches]
-        return np.asarray(program(weights, moments, pixels, np.uint32(len(batches))))[
-            : len(batches)
-        ]
+        scores = program(weights, moments, pixels, np.uint32(len(batches)))
+        return np.asarray(scores)[: len(batches)]
 
     batches = np.resize(rows, (math.ceil(len(rows) / size), size))
     calls = min(threads * math.ceil(len(batches) / (threads * BATCHES_PER_CALL)), len(batches))
@@ -61,15 +65,33 @@ def log_probabilities(
     return np.concatenate(scores).reshape(-1, classes)[: len(rows)]
 
 
+def _scores(
+    architecture: Architecture,
+    classes: int,
+    engine: EngineName | None,
+    weights: dict[str, Array],
+    moments: Moments,
+    pixels: Array,
+) -> Array:
+    found, _ = logits(architecture, classes, weights, standardize(pixels, moments), engine=engine)
+    return jax.nn.log_softmax(found)
+
+
 @functools.lru_cache(maxsize=2)
 def _program(architecture: Architecture, classes: int) -> Callable[..., Array]:
     def score(weights: dict[str, Array], moments: Moments, pixels: Array, count: Array) -> Array:
         def one_batch(index: Array, scores: Array) -> Array:
-            found, _ = logits(architecture, classes, weights, standardize(pixels[index], moments))
-            return lax.dynamic_update_index_in_dim(scores, jax.nn.log_softmax(found), index, 0)
+            found = _scores(architecture, classes, None, weights, moments, pixels[index])
+            return lax.dynamic_update_index_in_dim(scores, found, index, 0)
 
         empty = jnp.zeros((*pixels.shape[:2], classes), np.float32)
         scores: Array = lax.fori_loop(np.uint32(0), count, one_batch, empty)
         return scores
 
     return jax.jit(score, compiler_options=compiler_options(host_threads()))
+
+
+@functools.lru_cache(maxsize=2)
+def _single_program(architecture: Architecture, classes: int) -> Callable[..., Array]:
+    score = functools.partial(_scores, architecture, classes, "stock")
+    return jax.jit(score, compiler_options={"xla_backend_optimization_level": 0})

@@ -1,4 +1,4 @@
-"""Batch normalisation, in two halves. Their gradients are by hand, so that only `x` is kept."""
+"""Batch normalisation, in two halves, so that a max pool can come between them."""
 
 import functools
 
@@ -9,64 +9,38 @@ from jax import Array, lax
 from nas_jax.nn.products import apart
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def moments(x: Array, device_axis: str | None) -> tuple[Array, Array]:
-    """Each channel's mean and variance over the batches of all devices, in at least float32."""
-    return _moments(x, device_axis)[0]
+    """Each channel's mean and variance over the batches of all devices, in at least float32.
 
-
-def _moments(x: Array, device_axis: str | None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    The variance is from the mean square, as in Flax: centring first would take twice as long.
+    """
     wide, count = _widened(x), x.size // x.shape[-1]
-    mean = _total(wide) / count
-    variance = _total(jnp.square(wide - _spread(apart(mean), x))) / count
-    if device_axis:
-        means, variances = lax.all_gather(jnp.stack([mean, variance]), device_axis, axis=1)
-        mean, variance = means.mean(0), variances.mean(0) + means.var(0)
-    return (mean, variance), (x, mean)
+    totals = apart(jnp.stack([_total(wide), _total(wide * wide)]))
+    mean, square = (lax.pmean(totals, device_axis) if device_axis else totals) / count
+    return mean, jnp.maximum(square - mean * mean, 0)
 
 
-def _moments_gradient(
-    device_axis: str | None, saved: tuple[Array, Array], gradients: tuple[Array, Array]
-) -> tuple[Array]:
-    (x, mean), (to_mean, to_variance) = saved, gradients
-    factors = jnp.stack([to_mean, 2 * to_variance]) * (x.shape[-1] / x.size)
-    shift, slope = apart(lax.pmean(factors, device_axis) if device_axis else factors)
-    return (
-        (_spread(shift, x) + _spread(slope, x) * (_widened(x) - _spread(mean, x))).astype(x.dtype),
-    )
-
-
-moments.defvjp(_moments, _moments_gradient)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
 def normalize(x: Array, mean: Array, gain: Array, bias: Array, relu: bool) -> Array:
-    return _normalize(x, mean, gain, bias, relu)[0]
+    return _rescale(x, apart(jnp.stack([gain, bias - mean * gain])), relu)
 
 
-def _normalize(
-    x: Array, mean: Array, gain: Array, bias: Array, relu: bool
-) -> tuple[Array, tuple[Array, ...]]:
-    gain = apart(gain)
-    y = (_widened(x) - _spread(mean, x)) * _spread(gain, x) + _spread(bias, x)
-    return (jnp.maximum(y, 0) if relu else y).astype(x.dtype), (x, mean, gain, bias)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _rescale(x: Array, line: Array, relu: bool) -> Array:
+    """The gradient is by hand, so that nothing but `x` is kept for it."""
+    y = _widened(x) * _spread(line[0], x) + _spread(line[1], x)
+    return (jnp.maximum(y, 0) if relu else y).astype(x.dtype)
 
 
-def _normalize_gradients(
-    relu: bool, saved: tuple[Array, ...], gradient: Array
-) -> tuple[Array, Array, Array, Array]:
-    x, mean, gain, bias = saved
-    # Each use has its own copy of the mean, or XLA would store the centred values to share them.
-    first, second = lax.optimization_barrier((mean, mean))
-    gradient = gradient.astype(gain.dtype)
+def _gradients(relu: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (x, line), gradient = saved, _widened(gradient)
     if relu:
-        is_open = (_widened(x) - _spread(first, x)) * _spread(gain, x) + _spread(bias, x) > 0
-        gradient = apart(jnp.where(is_open, gradient, 0))
-    to_bias, to_gain = _total(gradient), _total(gradient * (_widened(x) - _spread(second, x)))
-    return (gradient * _spread(gain, x)).astype(x.dtype), -to_bias * gain, to_gain, to_bias
+        # From a copy of the line, or XLA would store the forward pass's values to use them again.
+        gradient = apart(jnp.where(_rescale(_widened(x), apart(line), False) > 0, gradient, 0))
+    to_line = jnp.stack([_total(gradient * _widened(x)), _total(gradient)])
+    return (gradient * _spread(line[0], x)).astype(x.dtype), to_line
 
 
-normalize.defvjp(_normalize, _normalize_gradients)
+_rescale.defvjp(lambda x, line, relu: (_rescale(x, line, relu), (x, line)), _gradients)
 
 
 def _widened(x: Array) -> Array:

@@ -12,8 +12,8 @@ from jax.experimental.layout import Layout, with_layout_constraint
 
 
 def apart(x: Array) -> Array:
-    """Has `x`, and its gradient, written to memory and not fused with what reads them."""
-    written: Array = lax.optimization_barrier(x)
+    """Has a CPU write `x`, and its gradient, to memory, and not fuse them with what reads them."""
+    written: Array = lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
     return written
 
 

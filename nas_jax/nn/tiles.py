@@ -123,13 +123,10 @@ def _convolve(
 
 def _mix(matrix: Array | np.ndarray, parts: Sequence[Array], axis: int) -> Array:
     """Multiplies the stacked parts by a small matrix, in one pass that also gathers them."""
-    shape = (*parts[0].shape[:axis], len(matrix), *parts[0].shape[axis:])
-    others = tuple(i for i in range(len(shape)) if i != axis)
+    # Broadcast only implicitly, or a scan round this would store the constants at full size.
+    shape = [-1 if i == axis else 1 for i in range(parts[0].ndim + 1)]
     terms = (
-        lax.mul(
-            lax.broadcast_in_dim(column.astype(part.dtype), shape, (axis,)),
-            lax.broadcast_in_dim(part, shape, others),
-        )
+        lax.mul(column.astype(part.dtype).reshape(shape), lax.expand_dims(part, (axis,)))
         for column, part in zip(matrix.T, parts, strict=True)
     )
     return functools.reduce(lax.add, terms)

@@ -1,5 +1,6 @@
 """What a worker does with each job."""
 
+import ctypes
 import functools
 import math
 import time
@@ -107,6 +108,8 @@ def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int
             scoring.result()
     finally:
         jax.monitoring.unregister_event_listener(listen)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))  # glibc would keep all that the compiler has freed
     return events.count("/jax/compilation_cache/cache_hits")
 
 
