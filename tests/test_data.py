@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.model_selection import train_test_split
 
 from nas_jax import InputError
 from nas_jax.data import read, split
@@ -40,6 +41,17 @@ def test_given_splits_are_kept():
     np.testing.assert_array_equal(data.images[data.test, ..., 0], given["x_test"])
     assert sizes(load({k: v for k, v in given.items() if "test" not in k})[0]) == (100, 20, 20)
     assert sizes(load({k: v for k, v in given.items() if "val" not in k})[0]) == (80, 20, 30)
+
+
+def test_a_class_is_split_as_by_scikit_learn():
+    images = np.arange(200, dtype=np.uint8).reshape(-1, 1, 1)
+    data = split(read((images, np.arange(200) // 100)), 5, lambda _: None)
+    state = np.random.RandomState(5)
+    held = [
+        train_test_split(x, test_size=20, random_state=state)[1]
+        for x in np.split(images.ravel(), 2)
+    ]
+    assert set(data.test) == set(np.concatenate(held))
 
 
 def test_splits_depend_on_their_seed():

@@ -117,3 +117,15 @@ def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path)
         "does not exist"
         in script("er_paper", *stored, "--datasets=no/cifar10.npz", status=2).stderr
     )
+
+
+def test_the_speed_table_compares_like_with_like():
+    pytest.importorskip("torch")
+    flags = "--quick", "--length=0.01", "--population=2", "--seed=2"
+    lines = script("speed", *flags, "--rows=fmcgep_population,predict_many").stdout.splitlines()
+    population, prediction = (line.split(" | ") for line in lines if line.startswith("| **"))
+    for row in population, prediction:
+        ours, twin = map(float, row[1].split("; "))
+        assert float(row[2]) == pytest.approx(twin / ours, rel=0.1)
+    assert len(set(prediction[-1].removesuffix(" |").split("; "))) == 1
+    assert "no row is named" in script("speed", "--rows=nope", status=1).stderr

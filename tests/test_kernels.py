@@ -8,7 +8,8 @@ from flax import linen
 from jax import lax
 
 from nas_jax.architecture import edges
-from nas_jax.nn import convolution, pooling
+from nas_jax.nn import convolution, costs, pooling, tiles, transforms
+from nas_jax.nn.activations import ACTIVATIONS
 from nas_jax.nn.bilinear import REAL_POINTS, fourier, toom_cook
 from nas_jax.nn.dropout import dropout
 from nas_jax.nn.normalization import moments, normalize
@@ -30,6 +31,11 @@ def assert_same_function(ours, theirs, *arguments, tolerance=2e-5):
     ):
         assert found.shape == expected.shape
         assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected) + 1e-6
+
+
+def stock(stride, padding):
+    order = "HWNC", "HWIO", "HWNC"
+    return lambda x, w: lax.conv_general_dilated(x, w, (stride,) * 2, padding, None, None, order)
 
 
 def normal(*shape):
@@ -66,6 +72,9 @@ def test_every_bilinear_form_is_a_correlation():
         (13, 13, 5, 9, 6, 1, "same"),
         (2, 1, 6, 6, 7, 1, "same"),
         (1, 3, 6, 6, 4, 1, "same"),
+        (2, 2, 6, 5, 6, 2, "same"),
+        (1, 1, 5, 5, 5, 1, 2),
+        (100, 90, 5, 4, 8, 1, "same"),
         (10, 7, 6, 4, 3, 2, "same"),
         (10, 12, 5, 4, 5, 3, 2),
         (9, 6, 6, 4, 4, 1, 0),
@@ -88,15 +97,49 @@ def test_every_bilinear_form_is_a_correlation():
 )
 def test_convolution(height, width, inputs, outputs, kernel, stride, padding):
     pads = tuple(edges(size, kernel, stride, padding) for size in (height, width))
-    theirs = "SAME" if padding == "same" else [(padding, padding)] * 2
     assert_same_function(
         lambda x, w: convolution.convolve(x, w, stride, pads),
-        lambda x, w: lax.conv_general_dilated(
-            x, w, (stride, stride), theirs, dimension_numbers=("HWNC", "HWIO", "HWNC")
-        ),
+        stock(stride, "SAME" if padding == "same" else [(padding, padding)] * 2),
         normal(height, width, 2, inputs),
         normal(kernel, kernel, inputs, outputs),
     )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_tiles_of_any_size_with_any_padding_in_any_pieces(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(2, 8))
+    pads = tuple(map(tuple, rng.integers(size, size=(2, 2)).tolist()))
+    sides = [int(rng.integers(max(size - sum(pair), 1), 15)) for pair in pads]
+    tile = tuple(rng.integers(2, costs.LONGEST_TILE - size + 2, size=2).tolist())
+    monkeypatch.setattr(tiles, "PIECE_VALUES", 1)
+    monkeypatch.setattr(tiles, "FEWEST_TILES", int(rng.integers(1, 20)))
+    assert_same_function(
+        lambda x, w: tiles.by_tiles(x, w, pads, tile),
+        stock(1, pads),
+        normal(*sides, 6, 5),
+        normal(size, size, 5, 3),
+    )
+
+
+def test_transforms_a_row_at_a_time(monkeypatch):
+    monkeypatch.setattr(transforms, "CACHED_VALUES", 0)
+    forms = costs.best_transforms(costs.Layer(9, 14, 2, 6, 7, 5, 1, ((2, 2), (2, 2))))
+    assert_same_function(
+        lambda x, w: transforms.by_transforms(x, w, *forms),
+        stock(1, "SAME"),
+        normal(9, 14, 2, 6),
+        normal(5, 5, 6, 7),
+    )
+
+
+@pytest.mark.parametrize(
+    ("side", "width", "size", "is_tiled"),
+    [(32, 32, 3, True), (150, 16, 5, True), (28, 200, 7, False), (4, 256, 3, False)],
+)
+def test_tiles_are_chosen_where_they_were_measured_to_win(side, width, size, is_tiled):
+    layer = costs.Layer(side, side, 32, width, width, size, 1, ((size // 2,) * 2,) * 2)
+    assert (costs.best_tile(layer) is not None) == is_tiled
 
 
 POOLS = [
@@ -108,6 +151,10 @@ POOLS = [
     (1, 2, 0),
     (2, 3, 0),
     (5, 2, 2),
+    (3, 2, 1),
+    (2, 3, 1),
+    (4, 3, "same"),
+    (9, 7, 4),
 ]
 
 
@@ -151,6 +198,13 @@ def test_batch_norm(shape, relu):
         theirs,
         3 * normal(*shape) + 5,
         *normal(2, 3),
+    )
+
+
+@pytest.mark.parametrize("name", ["elu", "selu"])
+def test_exponential_units(name):
+    assert_same_function(
+        ACTIVATIONS[name], getattr(jax.nn, name), np.linspace(-9, 9, 73, dtype="f")
     )
 
 

@@ -6,6 +6,7 @@ Gradients are compared in float64, since in float32 one ReLU may change sides.
 import ast
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -77,6 +78,36 @@ def test_the_engines_agree(text, engine):
         jax.jit(Network(architecture, CLASSES, e).apply)(*single) for e in (engine, "stock")
     )
     np.testing.assert_allclose(tuned, stock, atol=1e-4)
+
+
+@pytest.mark.parametrize("between", ["norm relu", "norm", "norm tanh", "elu", "norm gelu"])
+def test_pooling_first_changes_nothing(between):
+    # An empty sequence keeps the pool in its place, and the weights under their paths.
+    first, last = (parse(f"conv(6) {between} {rest}") for rest in ("M []", "[] M"))
+    weights = some_weights(first)
+    if "norm" in between:
+        weights["params"]["body.1.scale"] *= [1, -1, 1, -1, -1, 1]
+    assert_all_close(*(training_pass(x, "tuned", weights, IMAGES) for x in (first, last)))
+
+
+def test_every_product_of_a_cpu_step_has_the_quick_form():
+    architecture = parse("C24k3 C32k3 A C48k5 C40k3s2 C16k1 F20")
+    weights = initial_weights(lay_out(architecture, (24, 24, 3), CLASSES), 0)
+
+    def loss(weights, images):
+        return Network(architecture, CLASSES, "tuned").apply(weights, images).sum()
+
+    def products(jaxpr):
+        for equation in jaxpr.eqns:
+            yield from [equation] * (equation.primitive.name == "dot_general")
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                yield from products(inner)
+
+    found = list(products(jax.make_jaxpr(jax.grad(loss))(weights, np.ones((64, 24, 24, 3), "f"))))
+    assert len(found) > 30
+    for product in found:
+        contracted = product.params["dimension_numbers"][0][0]
+        assert contracted in ((), (product.invars[0].aval.ndim - 1,)), product
 
 
 def test_repeated_blocks_are_compiled_once():
@@ -209,7 +240,9 @@ def test_a_prediction_never_depends_on_its_batch_mates():
         (np.float32([99, 99]), np.float32([50, 50])),
     )
     together = log_probabilities(*model, images, np.arange(300))
-    for rows in [299], [7, 200, 3]:
+    for rows in np.arange(290, 300), np.arange(2100) % 300:
+        np.testing.assert_array_equal(log_probabilities(*model, images, rows), together[rows])
+    for rows in [299], [7, 200, 3]:  # so few take another engine, which rounds otherwise
         np.testing.assert_allclose(
-            log_probabilities(*model, images, np.array(rows)), together[rows], atol=1e-6
+            log_probabilities(*model, images, np.array(rows)), together[rows], atol=5e-6
         )

@@ -9,7 +9,7 @@ import pytest
 
 from nas_jax.architecture import Recipe, parse
 from nas_jax.nn import Network, Training, log_probabilities, standardize
-from nas_jax.training import Agent, Trainer
+from nas_jax.training import Agent, Trainer, make_resident
 from nas_jax.training.augmentation import augment
 from nas_jax.training.batches import stream
 from nas_jax.training.optimizers import optimizer
@@ -67,6 +67,36 @@ def test_vmapped_agents_equal_training_them_one_by_one(digits, devices):
         chex.assert_trees_all_close(together.variables(index), alone.variables(), atol=5e-5)
     heads = [together.variables(index)["params"]["head.kernel"] for index in (0, 1)]
     assert np.abs(heads[0] - heads[1]).max() > 0.1
+
+
+@pytest.mark.parametrize(("devices", "count"), [(1, 1), (2, 2)])
+def test_resident_images_give_the_same_training_an_epoch_a_call(
+    digits, monkeypatch, devices, count
+):
+    agents = [Agent(Recipe(**BUSY | {"batch_size": 4}), seed) for seed in range(count)]
+    assert make_resident(digits, devices) is None
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        resident = make_resident(digits, devices)
+        patch.setattr("nas_jax.training.trainer.RESIDENT_BYTES", 1000)
+        assert make_resident(digits, devices) is None
+    assert len(resident.devices()) == devices
+    sent, kept = (
+        trained(digits, agents, 40, devices=devices, resident=x) for x in (None, resident)
+    )
+    chex.assert_trees_all_close(kept.snapshot(), sent.snapshot(), atol=1e-4)
+    assert sent.steps_per_call < kept.steps_per_call == -(-len(digits.train) // 4)
+
+
+def test_tiled_layers_train_alike_on_two_devices_and_in_a_group(digits, monkeypatch):
+    agents = [Agent(Recipe("momentum", 0.02, 16), seed) for seed in range(2)]
+    expected = trained(digits, agents[1:], 5, parse("C6k3 conv(7) norm tanh G")).variables()
+    monkeypatch.setattr("nas_jax.nn.costs.best_tile", lambda _: (3, 4))
+    first, second = (
+        trained(digits, agents, 5, parse("C6k3 conv(7) norm tanh G"), devices=2) for _ in range(2)
+    )
+    chex.assert_trees_all_close(first.variables(1), expected, atol=2e-5)
+    chex.assert_trees_all_equal(first.snapshot(), second.snapshot())
 
 
 @pytest.mark.parametrize("devices", [1, 2])

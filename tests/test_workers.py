@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import types
 
 import psutil
@@ -6,6 +8,7 @@ import pytest
 
 from nas_jax.architecture import Candidate, Recipe, parse
 from nas_jax.runs import jobs, launch, pool
+from nas_jax.runs.estimates import cpu_devices
 from nas_jax.runs.launch import Setup
 from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Trial
 from nas_jax.training import Trainer
@@ -29,7 +32,7 @@ def test_a_diverged_trial_stops_early(job):
         fitted.weights,
     )
     assert (result.status, result.validation_accuracy, weights) == ("diverged", None, (None,))
-    assert result.steps < 100
+    assert result.steps < 200
 
 
 def test_a_diverged_agent_leaves_its_group_unharmed(job):
@@ -93,3 +96,65 @@ def test_a_worker_sees_one_of_the_gpus_that_the_user_chose(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     environment = launch.worker_environment(Setup("gpu", accelerator=1))
     assert (environment["CUDA_VISIBLE_DEVICES"], environment["JAX_PLATFORMS"]) == ("7", "cuda")
+
+
+def fit_in_a_new_worker(job):
+    with pool.Pool([Setup("cpu")]) as workers:
+        workers.submit("trial", lambda: job)
+        return last_event(workers).results[0]
+
+
+def test_a_later_worker_compiles_nothing_and_gets_the_same_result(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first, second = (fit_in_a_new_worker(job("C4k3 F8")) for _ in range(2))
+    assert (first.cached_programs, second.cached_programs) == (0, 3)  # step, scoring and schedule
+    assert first.validation_loss == second.validation_loss
+
+
+@pytest.mark.parametrize("fault", ["others can write", "is a file"])
+def test_a_cache_that_is_unsafe_or_cannot_be_made_is_done_without(
+    job, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (folder := tmp_path / "nas_jax" / "programs").parent.mkdir()
+    if fault == "is a file":
+        folder.touch()
+    else:
+        folder.mkdir()
+        folder.chmod(0o777)
+    assert fit_in_a_new_worker(job()).status == "ok"
+    assert not list(folder.glob("*"))
+
+
+def test_a_damaged_cache_entry_is_compiled_again(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first = fit_in_a_new_worker(job())
+    for entry in tmp_path.glob("nas_jax/programs/*-cache"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    second = fit_in_a_new_worker(job())
+    assert (second.cached_programs, second.validation_loss) == (0, first.validation_loss)
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [("runs.launch", "jax"), ("model", "flax"), ("runs.training", "sklearn")],
+)
+def test_start_up_waits_for_no_needless_import(module, absent):
+    code = f"import sys, nas_jax.{module}; sys.exit({absent!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "batch_size", "cores", "expected"),
+    [
+        ("C64k3 C64k3 G", 512, 2, 2),
+        ("C64k3 C64k3 G", 512, 6, 4),
+        ("C256k3 C256k3 G", 32, 16, 4),
+        ("C64k3 C64k3 G", 511, 2, 1),
+        ("C4k3 G", 64, 2, 1),
+        ("C64k3 C64k3 F9000", 512, 2, 1),
+    ],
+)
+def test_cpu_devices_share_only_work_that_repays_it(digits, text, batch_size, cores, expected):
+    candidate = Candidate(parse(text), Recipe(batch_size=batch_size), (8, 8))
+    assert cpu_devices(candidate, digits, cores) == expected

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, assert_never
 
 import jax
@@ -32,6 +32,7 @@ from nas_jax.architecture import (
     edges,
 )
 from nas_jax.architecture.layout import repeated_block
+from nas_jax.nn.activations import ACTIVATIONS, RISING
 from nas_jax.nn.bilinear import Edges
 from nas_jax.nn.capsule import capsule_lengths
 from nas_jax.nn.dropout import dropout
@@ -39,17 +40,6 @@ from nas_jax.nn.engines import ENGINES, Engine, EngineName, Precision, best_engi
 from nas_jax.nn.normalization import moments, normalize
 from nas_jax.nn.products import apart
 from nas_jax.nn.stacking import stack, unstack
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "elu": jax.nn.elu,
-    "selu": jax.nn.selu,
-    "tanh": jnp.tanh,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "silu": jax.nn.silu,
-    "crelu": lambda x: jax.nn.relu(jnp.concatenate([x, -x], -1)),
-}
-RISING = Activation("relu"), Activation("elu"), Activation("selu"), Activation("tanh")
 
 
 class Training(NamedTuple):
