@@ -57,7 +57,7 @@ class Arena:
     arrays: Mapping[str, np.ndarray]
     platform: str = "cpu"
     with_api: bool = False
-    twin_compiles: bool = False
+    tries_compiling: bool = False
 
     def __post_init__(self) -> None:
         self.file = self._fresh().with_suffix(".npz")
@@ -112,11 +112,14 @@ class Arena:
         self._write(jobs / "only", source, torch_weights(model.weights), {"rates": []})
         twin = self._twin(jobs, data_file=file)
         mine, theirs = (
-            np.loadtxt(io.StringIO(x.output), delimiter=",", skiprows=1, ndmin=2)[:, 1] == labels
+            np.loadtxt(io.StringIO(x.output), delimiter=",", skiprows=1, ndmin=2)
             for x in (ours, twin)
         )
+        np.testing.assert_allclose(
+            mine[:, 2], theirs[:, 2], atol=1e-4 if self.platform == "cpu" else 0.1
+        )
         flops = lay_out(model.architecture, model.shape, self.data.classes).flops * len(images)
-        pairs = [(float(mine.mean()), float(theirs.mean()))]
+        pairs = [(float(np.mean(mine[:, 1] == labels)), float(np.mean(theirs[:, 1] == labels)))]
         return Contest(to_text(model.architecture), ours, api, twin, flops, pairs, len(images))
 
     def _run(self, verb: str, options: dict[str, Any]) -> tuple[Timed, Timed | None, Path]:
@@ -128,14 +131,13 @@ class Arena:
     def _write_training(self, job: Path, trial: Trial, seed: int, splits: list[str]) -> None:
         """With our first weights, our order of images and our rates."""
         recipe, count = trial.candidate.recipe, len(self.data.train)
+        assert not (recipe.warmup_steps or recipe.dropout or recipe.augmentation), "not in the twin"
         rates = learning_rates(
             recipe, np.arange(trial.steps), trial.steps, count / recipe.batch_size
         )
         settings = {"optimizer": recipe.optimizer, "decay": recipe.weight_decay, "splits": splits}
         start = starting_point(trial.candidate.architecture, self.data, seed)
-        self._write(
-            job, *start, settings | {"rates": rates.tolist(), "compiles": self.twin_compiles}
-        )
+        self._write(job, *start, settings | {"rates": rates.tolist()})
         places, _ = stream(count, seed, 0, trial.steps * recipe.batch_size)
         np.save(job / "rows.npy", self.data.train[places].reshape(trial.steps, -1))
 
@@ -148,10 +150,16 @@ class Arena:
         (job / "job.json").write_text(json.dumps(settings | shared))
 
     def _twin(self, jobs: Path, processes: int = 1, data_file: Path | None = None) -> Timed:
+        """The quickest of the ways to run it."""
         command = [sys.executable, "-m", "experiments.twin", str(data_file or self.file), str(jobs)]
         threads = str(cores() // processes)
         environment = {"GLIBC_TUNABLES": TWIN_ALLOCATOR, "OMP_NUM_THREADS": threads}
-        return timed(*[command] * processes, environment=environment)
+        modes = (
+            ["tuned"] + ["untuned"] * (self.platform == "gpu") + ["compiled"] * self.tries_compiling
+        )
+        return min(
+            timed(*[[*command, mode]] * processes, environment=environment) for mode in modes
+        )
 
     def _fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

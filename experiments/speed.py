@@ -15,6 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import jax
 import numpy as np
 from absl import app, flags
 
@@ -33,11 +34,13 @@ LENGTH = flags.DEFINE_float("length", 1, "A factor on every row's steps and pred
 PLATFORM = flags.DEFINE_enum("platform", "cpu", ["cpu", "gpu"], "A GPU's sides use bfloat16.")
 QUICK = flags.DEFINE_bool("quick", False, "The populations only, one a core, on made-up images.")
 API = flags.DEFINE_bool("api", True, "Also times searching, training and predicting in Python.")
-COMPILE = flags.DEFINE_bool("torch_compile", False, "Has the twin train under torch.compile.")
+COMPILE = flags.DEFINE_bool(
+    "torch_compile", False, "Also tries torch.compile, and keeps the quicker."
+)
 
 LARGEST_POPULATION = 16
 # Dropout masks and rounding part the two trainings, and short ones end far from settled.
-ACCURACY_SLACK = 0.03
+MEAN_SLACK, SINGLE_SLACK = 0.03, 0.15
 PEAK = """import sys, time, torch
 is_gpu = sys.argv[1] == "gpu"
 x = torch.ones(2 * [8192 if is_gpu else 2048], device="cuda" if is_gpu else "cpu")
@@ -58,11 +61,11 @@ print(best)"""
 
 
 def agree(contests: list[Contest]) -> bool:
-    """Whether the mean gap in accuracy is within the slack and three standard errors."""
+    """Whether each gap in accuracy, and their mean, is within its slack and the sampling error."""
     gaps = np.array([ours - theirs for x in contests for ours, theirs in x.accuracies])
-    sampling = math.sqrt(0.5 / sum(x.scored * len(x.accuracies) for x in contests))
-    error = max(gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0, sampling)
-    return bool(abs(gaps.mean()) <= ACCURACY_SLACK + 3 * error)
+    error = 2 * math.sqrt(0.5 / min(x.scored for x in contests))
+    is_mean_close = len(gaps) == 1 or abs(gaps.mean()) <= MEAN_SLACK + error / math.sqrt(len(gaps))
+    return bool(is_mean_close and abs(gaps).max() <= SINGLE_SLACK + error)
 
 
 def line(name: str, contests: list[Contest], peak: float) -> str:
@@ -86,6 +89,7 @@ def line(name: str, contests: list[Contest], peak: float) -> str:
 
 
 def main(_: list[str]) -> int:
+    jax.config.update("jax_platforms", "cpu")  # this process must leave a GPU to its children
     names = ROWS.value or (NAMES[:2] if QUICK.value else NAMES)
     if unknown := set(names) - set(NAMES):
         raise app.UsageError(f"no row is named {unknown.pop()}; choose from {', '.join(NAMES)}")

@@ -31,12 +31,11 @@ OPTIMIZERS: dict[str, Any] = {
 
 
 class Twin:
-    """Channels-last, with a fused optimiser. On a GPU it uses cuDNN's best kernels and bfloat16."""
+    """Channels-last, with a fused optimiser. On a GPU it uses bfloat16."""
 
     def __init__(
         self, source: str, weights: Mapping[str, np.ndarray], moments: Any, device: str = "cpu"
     ) -> None:
-        torch.backends.cudnn.benchmark = True
         names: dict[str, Any] = {}
         exec(source, names)
         self.model, self._device = names["build"](), device
@@ -57,6 +56,7 @@ class Twin:
         from experiments.contests import starting_point
 
         torch.manual_seed(seed)
+        torch.backends.cudnn.benchmark = True
         twin = cls(*starting_point(architecture, data, seed), data.scale.moments, device)
         settings = recipe.optimizer, recipe.learning_rate, recipe.weight_decay
         twin.prepare(data.images, data.labels, *settings)
@@ -110,7 +110,7 @@ def _cropped_and_flipped(images: torch.Tensor) -> torch.Tensor:
     return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
 
 
-def _do(job: Path, data: Mapping[str, np.ndarray]) -> None:
+def _do(job: Path, data: Mapping[str, np.ndarray], compiles: bool) -> None:
     settings = json.loads((job / "job.json").read_text())
     source, weights = (job / "source.py").read_text(), np.load(job / "weights.npz")
     twin = Twin(source, weights, settings["moments"], settings["device"])
@@ -121,7 +121,7 @@ def _do(job: Path, data: Mapping[str, np.ndarray]) -> None:
         return
     twin.prepare(data["x_train"], data["y_train"], settings["optimizer"], 1, settings["decay"])
     eager = twin.model
-    twin.model = torch.compile(eager) if settings["compiles"] else eager
+    twin.model = torch.compile(eager) if compiles else eager
     batches = torch.from_numpy(np.load(job / "rows.npy")).to(settings["device"])
     for rows, rate in zip(batches, settings["rates"], strict=True):
         twin.optimizer.param_groups[0]["lr"] = rate
@@ -133,14 +133,15 @@ def _do(job: Path, data: Mapping[str, np.ndarray]) -> None:
     (job / "scores.json").write_text(json.dumps(scores))
 
 
-def main(data_file: str, folder: str) -> None:
+def main(data_file: str, folder: str, mode: str) -> None:
+    torch.backends.cudnn.benchmark = mode != "untuned"
     data = dict(np.load(data_file))
     for job in sorted(Path(folder).iterdir()):
         try:
-            (job / "taken").mkdir()
+            (job / f"taken-{mode}").mkdir()
         except FileExistsError:
             continue
-        _do(job, data)
+        _do(job, data, mode == "compiled")
 
 
 if __name__ == "__main__":

@@ -129,3 +129,15 @@ def test_the_speed_table_compares_like_with_like():
         assert float(row[2]) == pytest.approx(twin / ours, rel=0.1)
     assert len(set(prediction[-1].removesuffix(" |").split("; "))) == 1
     assert "no row is named" in script("speed", "--rows=nope", status=1).stderr
+
+
+def test_the_speed_table_notices_accuracies_that_disagree():
+    from experiments.contests import Contest
+    from experiments.speed import agree
+
+    def agreeing(pairs):
+        return agree([Contest("", None, None, None, 0, pairs, 1000)])
+
+    assert agreeing([(0.8, 0.86), (0.7, 0.66), (0.9, 0.9)])
+    assert not agreeing([(0.1, 0.9)] + [(0.9, 0.9)] * 5)
+    assert not agreeing([(0.8, 0.9)] * 6)

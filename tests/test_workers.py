@@ -8,9 +8,10 @@ import pytest
 
 from nas_jax.architecture import Candidate, Recipe, parse
 from nas_jax.runs import jobs, launch, pool
-from nas_jax.runs.estimates import cpu_devices
+from nas_jax.runs.estimates import cold_seconds, cpu_devices
 from nas_jax.runs.launch import Setup
-from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Trial
+from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Result, Trial
+from nas_jax.runs.program_cache import cache_environment
 from nas_jax.training import Trainer
 
 
@@ -126,13 +127,30 @@ def test_a_cache_that_is_unsafe_or_cannot_be_made_is_done_without(
     assert not list(folder.glob("*"))
 
 
-def test_a_damaged_cache_entry_is_compiled_again(job, tmp_path, monkeypatch):
+def test_a_cache_entry_that_a_kill_cut_short_is_written_again(job, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first = fit_in_a_new_worker(job())
-    for entry in tmp_path.glob("nas_jax/programs/*-cache"):
-        entry.write_bytes(entry.read_bytes()[:100])
-    second = fit_in_a_new_worker(job())
-    assert (second.cached_programs, second.validation_loss) == (0, first.validation_loss)
+    (entry,) = tmp_path.glob("nas_jax/programs/jit_loop*-cache")
+    entry.write_bytes(entry.read_bytes()[:100])
+    entry.with_name(entry.name.replace("-cache", "-atime")).unlink()
+    later = [fit_in_a_new_worker(job()) for _ in range(2)]
+    assert [(x.cached_programs, x.loss) for x in later] == [(2, first.loss), (3, first.loss)]
+    assert "cache" not in capfd.readouterr().err
+
+
+def test_the_users_own_cache_settings_stand(monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_MAX_SIZE", "1000")
+    assert "JAX_COMPILATION_CACHE_MAX_SIZE" not in cache_environment()
+    assert "JAX_COMPILATION_CACHE_DIR" in cache_environment()
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "elsewhere")
+    assert cache_environment() == {}
+
+
+def test_plans_do_not_count_on_the_cache(digits):
+    candidate = Candidate(parse("C8k3 M C8k3 F8"), Recipe(), (8, 8))
+    results = (Result(status="ok", compile_seconds=0.2, cached_programs=n) for n in (1, 3))
+    compiled, cached = (cold_seconds(result, candidate, digits) for result in results)
+    assert compiled == 0.2 < 1 < cached
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,9 @@ class Context:
         return min(self.steps_for(epochs, batch_size, images), limit or 2**62) if epochs else limit
 
     def shared_data(self) -> str:
+        if not self.folder.shared_data.exists():
+            self.data.share(self.folder.shared_data)
+            self.data = Dataset.shared(self.folder.shared_data)  # so that memory holds one copy
         return str(self.folder.shared_data)
 
     def save_standing(self, **changes: Any) -> None:
@@ -138,9 +141,9 @@ def open_run(
         if check:
             check(dataset, machine)
         with Folder(workdir) as folder:
-            dataset.share(folder.shared_data)
-            dataset = Dataset.shared(folder.shared_data)  # so that memory holds one copy
-            yield Context(options, dataset, notes, folder, pool, machine, progress, started)
+            context = Context(options, dataset, notes, folder, pool, machine, progress, started)
+            del dataset
+            yield context
 
 
 def brief(architecture: str) -> str:

@@ -5,10 +5,12 @@ import math
 from nas_jax.architecture import Candidate, Conv, Layout, lay_out
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
+from nas_jax.runs.messages import Result
 
 # In units of one channel pair at one pixel, fitted to the tuned engine's step times.
 WORK_PER_CHANNEL = 75
 WORK_PER_WEIGHT = 60
+COMPILE_SECONDS_PER_LAYER = 0.12
 # For a CPU device's share of a batch. Every device repeats the work on the weights, and they meet
 # at each batch norm, so with less than this one device with all the threads is quicker.
 FEWEST_IMAGES, LEAST_WORK, WORK_OVER_WEIGHTS = 8, 5e7, 1.5
@@ -50,6 +52,12 @@ def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:
     )
     limit = max(int(min(most, size / FEWEST_IMAGES, worthwhile)), 1)
     return max(count for count in range(1, limit + 1) if size % count == 0)
+
+
+def cold_seconds(result: Result, candidate: Candidate, data: Dataset) -> float:
+    """What a trial would have taken with its network in no cache. One hit is the schedule's."""
+    compiling = COMPILE_SECONDS_PER_LAYER * len(layout_of(candidate, data).layers)
+    return result.seconds + (compiling if result.cached_programs > 1 else 0)
 
 
 def training_bytes(candidate: Candidate, data: Dataset) -> int:

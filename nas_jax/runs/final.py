@@ -7,6 +7,7 @@ from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.context import Context, duration
 from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
+from nas_jax.runs.estimates import cold_seconds
 from nas_jax.runs.launch import training_setup
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.messages import Trial
@@ -87,7 +88,8 @@ def _final_training(
     if budget.seconds:
         until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)
         is_begun = context.folder.weights(checkpoint) is not None
-        if until - context.seconds < 2 + 1.5 * winner.seconds and not (is_begun or options.preset):
+        least = 2 + 1.5 * cold_seconds(winner, candidate, context.data)
+        if until - context.seconds < least and not (is_begun or options.preset):
             context.say("No time is left for a longer training, so the trial's weights are kept")
             return None
     limit = "" if until is None else f", or as many as fit in {duration(until - context.seconds)}"

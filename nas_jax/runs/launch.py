@@ -1,14 +1,12 @@
 """Starts a worker process. This imports no JAX, so that a driver can do it first of all."""
 
-import contextlib
 import os
 from multiprocessing import connection
 from typing import NamedTuple, Self
 
-import platformdirs
-
 from nas_jax.options import RunOptions
 from nas_jax.processes import cores, start_module
+from nas_jax.runs.program_cache import cache_environment
 
 # Blocks under the threshold are kept, since XLA frees and takes them again within a step. Larger
 # ones are mapped in huge pages, which is nearly as quick, and so cannot pile up in the heap.
@@ -16,7 +14,6 @@ ALLOCATOR = (
     f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**40}"
     ":glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
 )
-CACHE_BYTES = 2**29
 MOST_CPU_DEVICES = 16  # each adds to the time of sharing a batch's statistics
 
 
@@ -42,7 +39,7 @@ class Launched:
         self.setup = setup
         self.connection, theirs = connection.Pipe()
         with theirs:
-            end, environment = theirs.fileno(), _cache_environment() | worker_environment(setup)
+            end, environment = theirs.fileno(), cache_environment() | worker_environment(setup)
             self.process = start_module("nas_jax.runs.worker", [str(end)], environment, [end])
 
     def __enter__(self) -> Self:
@@ -77,18 +74,3 @@ def worker_environment(setup: Setup) -> dict[str, str]:
         if setup.platform == "tpu":
             environment |= {"TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1", "TPU_PROCESS_BOUNDS": "1,1,1"}
     return environment
-
-
-def _cache_environment() -> dict[str, str]:
-    """Compiled programs are code, so they are kept only where nobody else can write."""
-    folder = platformdirs.user_cache_path("nas_jax") / "programs"
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError):  # a run needs no cache
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if folder.stat().st_uid == os.getuid() and folder.stat().st_mode & 0o722 == 0o700:
-                return {
-                    "JAX_COMPILATION_CACHE_DIR": str(folder),
-                    "JAX_COMPILATION_CACHE_MAX_SIZE": str(CACHE_BYTES),
-                    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-                }
-    return {}

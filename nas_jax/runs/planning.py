@@ -9,7 +9,7 @@ from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.runs.context import Context
-from nas_jax.runs.estimates import misfit, step_work
+from nas_jax.runs.estimates import cold_seconds, misfit, step_work
 from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.overrides import changed_head, changed_recipe
@@ -72,7 +72,8 @@ def make_plan(
     trials = float(budget.trials or math.inf)
     if budget.seconds:
         probe = _probe(context, typical, budget.seconds, fixed_steps or FEWEST_STEPS)
-        pace, overhead = probe.train_seconds / probe.steps, probe.seconds - probe.train_seconds
+        pace = probe.train_seconds / probe.steps
+        overhead = cold_seconds(probe, typical, context.data) - probe.train_seconds
         # The winner is often larger than a typical draw.
         final_seconds = 2 * (overhead + pace * final_steps(context, options, budget, batch_size, 0))
         if not context.machine.is_cpu:  # workers take turns on a device that they share
@@ -133,7 +134,8 @@ def _probe(context: Context, candidate: Candidate, seconds: float, fewest_steps:
         if not isinstance(event, Fitted) or not event.results[0].steps:
             return Result(status="ok", steps=1, train_seconds=0.1)  # the trials will tell the fault
         (probe,) = event.results
-        trial = probe.seconds + probe.train_seconds * (fewest_steps / probe.steps - 1)
+        trial = cold_seconds(probe, candidate, context.data)
+        trial += probe.train_seconds * (fewest_steps / probe.steps - 1)
         needed = context.seconds + trial + closing_seconds(probe, context.data)
         if needed <= seconds:
             return probe

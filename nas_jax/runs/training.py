@@ -50,8 +50,7 @@ def require_fit(
 
 
 def train(context: Context, architecture: Architecture, recipe: Recipe, curves: bool) -> Outcome:
-    data = context.data
-    candidate = for_devices(context, Candidate(architecture, recipe, data.image_size))
+    candidate = for_devices(context, Candidate(architecture, recipe, context.data.image_size))
     size = candidate.recipe.batch_size
     published = PAPER_STEP_EPOCHS if recipe.schedule == "step" else PAPER_EPOCHS
     usual = published if context.options.preset else DEFAULT_EPOCHS
@@ -68,9 +67,9 @@ def train(context: Context, architecture: Architecture, recipe: Recipe, curves: 
         raise InputError(f"{context.folder.path} has trained for {done} steps, more than {steps}")
 
     context.introduce()
-    context.folder.begin(run, data)
+    context.folder.begin(run, context.data)
     verb = "Resuming" if checkpoint else "Training"
-    parameters = layout_of(candidate, data).parameters
+    parameters = layout_of(candidate, context.data).parameters
     context.say(f"{verb} {brief(to_text(architecture))}: {parameters:,} parameters, {steps} steps")
     trial, seed = Trial(candidate, steps), context.options.seed
     trained = train_long(context, trial, seed, "checkpoint", curves="full" if curves else "sampled")
