@@ -18,7 +18,8 @@ from nas_jax.data import Dataset
 from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
 from nas_jax.training import Agent, Trainer, make_resident
 
-CALL_SECONDS = 1.0  # between looks at the clock and the loss
+# Between looks at the clock and the loss. Each call has new scratch memory to fault in.
+CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
 # A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
 CHECKPOINT_SECONDS = 1.0, 60.0
 # Sampled curves cost a few percent: two fortieths of an epoch's images, and not too often.
@@ -156,7 +157,8 @@ def _train(
         pace = (now - began) / (trainer.step - first_step)
         # Short of time, each step covers more of the schedule, so the rate still anneals fully.
         stride = max(1.0, (total - place) / max((deadline - now) / pace, 1))
-        count = math.ceil(min(CALL_SECONDS, max(deadline - now, pace) / 2) / pace)
+        call = min(np.clip(CALL_STEPS * pace, *CALL_SECONDS), max(deadline - now, pace) / 2)
+        count = math.ceil(call / pace)
         left = max(total - place, 0) / stride * pace
         send(Advanced(trainer.step, float(losses[0]), left, checkpoint, point))
     return is_sound

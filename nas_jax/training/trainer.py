@@ -76,7 +76,7 @@ class Trainer:
         self.step = 0
         self._images = Images(data.scale.moments, resident)
 
-        most_steps, most_values = (128, 2**23) if jax.default_backend() == "cpu" else (256, 2**26)
+        most_steps, most_values = (128, 2**24) if jax.default_backend() == "cpu" else (256, 2**26)
         step_values = len(agents) * self._batch_size * math.prod(data.shape)
         self.steps_per_call: int = min(max(most_values // step_values, 1), most_steps)
         if resident is not None:
