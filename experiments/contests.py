@@ -131,7 +131,9 @@ class Arena:
     def _write_training(self, job: Path, trial: Trial, seed: int, splits: list[str]) -> None:
         """With our first weights, our order of images and our rates."""
         recipe, count = trial.candidate.recipe, len(self.data.train)
-        assert not any((recipe.warmup_steps, recipe.dropout, recipe.augmentation)), "not in the twin"
+        assert not any((recipe.warmup_steps, recipe.dropout, recipe.augmentation)), (
+            "not in the twin"
+        )
         rates = learning_rates(
             recipe, np.arange(trial.steps), trial.steps, count / recipe.batch_size
         )

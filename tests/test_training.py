@@ -53,6 +53,15 @@ def test_pmap_equals_one_device(digits, devices):
     chex.assert_trees_all_close(shared.variables(), alone.variables(), atol=2e-5)
 
 
+@pytest.mark.parametrize(("devices", "count"), [(4, 1), (2, 2)])
+def test_large_weights_are_averaged_as_small_ones_are(digits, devices, count):
+    # A convolution's kernel that goes alone, and a dense layer's that is made from all examples.
+    architecture = parse("conv(128) tanh Ak4s4 conv(128) tanh dense(300) tanh")
+    agents = [Agent(Recipe("sgd", 0.1, 16), seed) for seed in range(count)]
+    alone, shared = (trained(digits, agents, 3, architecture, devices=n) for n in (1, devices))
+    chex.assert_trees_all_close(shared.snapshot(), alone.snapshot(), atol=2e-5)
+
+
 @pytest.mark.parametrize("devices", [1, 2])
 def test_vmapped_agents_equal_training_them_one_by_one(digits, devices):
     agents = [

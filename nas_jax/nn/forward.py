@@ -39,6 +39,7 @@ from nas_jax.nn.dropout import dropout
 from nas_jax.nn.engines import ENGINES, Engine, EngineName, Precision, best_engine
 from nas_jax.nn.normalization import moments, normalize
 from nas_jax.nn.products import apart
+from nas_jax.nn.sharing import dense
 from nas_jax.nn.stacking import stack, unstack
 
 
@@ -177,7 +178,8 @@ class Pass:
                 y = engine.convolve(x, weight("kernel"), layer.stride, padding(layer))
                 return biased(y, layer.bias)
             case Dense():
-                return biased(engine.multiply(flattened(), weight("kernel")), layer.bias)
+                y = dense(engine.multiply, flattened(), weight("kernel"), self.device_axis)
+                return biased(y, layer.bias)
             case Projection():
                 return capsule_lengths(flattened(), self.weights[f"{path}.kernel"])
             case Norm():

@@ -1,4 +1,6 @@
-"""Stacks the weights of equal blocks, and takes their gradients apart again."""
+"""Joins arrays, and takes them apart again without adding to what is compiled."""
+
+import math
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +16,17 @@ def stack(arrays: list[Array]) -> Array:
 
 
 def unstack(stacked: Array) -> list[Array]:
-    """The places are hidden from XLA, which then compiles one update for all, and not one each."""
-    places = (apart(jnp.asarray(place, np.uint32)) for place in range(len(stacked)))
-    return [lax.dynamic_index_in_dim(stacked, place, keepdims=False) for place in places]
+    return cut(stacked.ravel(), [stacked.shape[1:]] * len(stacked))
+
+
+def cut(flat: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
+    """The places are hidden from XLA, which then compiles one update for each shape, not array."""
+    sizes = list(map(math.prod, shapes))
+    starts = (apart(jnp.asarray(start, np.uint32)) for start in np.cumsum([0, *sizes[:-1]]))
+    return [
+        lax.dynamic_slice_in_dim(flat, start, size).reshape(shape)
+        for start, size, shape in zip(starts, sizes, shapes, strict=True)
+    ]
 
 
 stack.defvjp(lambda arrays: (jnp.stack(arrays), None), lambda _, gradient: (unstack(gradient),))

@@ -13,6 +13,7 @@ from nas_jax.architecture import Architecture
 from nas_jax.architecture.recipe import OptimizerName
 from nas_jax.nn import Network, Precision, Training, standardize
 from nas_jax.nn.compiling import compiler_options
+from nas_jax.nn.sharing import averaged
 from nas_jax.options import AugmentationName
 from nas_jax.training.augmentation import augment
 from nas_jax.training.optimizers import optimizer
@@ -101,7 +102,7 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
 
         (loss, batch_stats), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
         if axis:
-            loss, gradients = lax.pmean((loss, gradients), axis)
+            loss, gradients = lax.pmean(loss, axis), averaged(gradients, len(images), axis)
         rule = optimizer(program.optimizer, numbers.rate, numbers.weight_decay)
         updates, optimizer_state = rule.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), batch_stats, optimizer_state), loss
