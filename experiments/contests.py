@@ -101,7 +101,7 @@ class Arena:
 
     def prediction(self, candidate: Candidate, images: np.ndarray, labels: np.ndarray) -> Contest:
         """With a model that is trained briefly first."""
-        options = {"arch": to_text(candidate.architecture), "max_steps": 20}
+        options = {"arch": to_text(candidate.architecture), "max_steps": 5}
         timed(_command("train", options | {"data": self.file, "workdir": (run := self._fresh())}))
         model, file, jobs = Model.load(run), self._fresh().with_suffix(".npz"), self._fresh()
         np.savez(file, x_test=images)

@@ -72,7 +72,7 @@ def line(name: str, contests: list[Contest], peak: float) -> str:
     ours, twin = np.array([(x.ours.seconds, x.twin.seconds) for x in contests]).T
     ratios, flops = twin / ours, sum(x.flops for x in contests)
     spread = f"{np.exp(np.log(ratios).mean()):.2f}; {ratios.min():.2f}" if len(ratios) > 1 else ""
-    api = sum(x.api.seconds for x in contests if x.api)
+    api = [x.api.seconds / x.ours.seconds for x in contests if x.api]
     fullest = max(contests, key=lambda x: x.ours.peak_bytes / x.twin.peak_bytes)
     accuracies = np.mean([pair for x in contests for pair in x.accuracies], axis=0)
     cells = (
@@ -80,7 +80,7 @@ def line(name: str, contests: list[Contest], peak: float) -> str:
         f"{ours.sum():.1f}; {twin.sum():.1f}",
         f"{twin.sum() / ours.sum():.2f}",
         spread,
-        f"{api / ours.sum():.2f}" if api else "",
+        f"{np.mean(api):.2f}" if api else "",
         f"{fullest.ours.peak_bytes / 2**30:.2f}; {fullest.twin.peak_bytes / 2**30:.2f}",
         f"{flops / ours.sum() / peak:.0%}; {flops / twin.sum() / peak:.0%}",
         "{:.1%}; {:.1%}".format(*accuracies) + ("" if agree(contests) else " DISAGREE"),

@@ -57,7 +57,9 @@ class Rows:
     def train(self) -> Iterator[Contest]:
         arena = self.arena(images_of(self.grey, 1, held=1000), with_api=True)
         for drawn in itertools.islice(self._draws("paper", arena, 0), 5):
-            yield self._training(arena, drawn.architecture, Recipe(), 50)
+            # Dropout and dense layers, which the estimate leaves out, bring this to a minute.
+            yield self._training(arena, drawn.architecture, Recipe(), 40)
+            arena.with_api = False
 
     def efficient(self) -> Iterator[Contest]:
         def is_efficient(candidate: Candidate) -> bool:
@@ -88,20 +90,22 @@ class Rows:
             yield self._training(arena, network, recipe, 30)._replace(name=name)
 
     def predict_many(self) -> Iterator[Contest]:
-        yield self._prediction(10_000)
+        yield from self._predictions(10_000)
 
     def predict_one(self) -> Iterator[Contest]:
-        yield self._prediction(1)
+        yield from self._predictions(1)
 
     def _population(self, space: str) -> Contest:
         arena = self.arena(images_of(self.grey, 1, held=1000), with_api=space == "paper")
         size, steps = next(self._draws(space, arena, 0)).recipe.batch_size, self._steps(TRIAL_STEPS)
         return arena.population(space, self.population, steps, size, self.seed)
 
-    def _prediction(self, count: int) -> Contest:
+    def _predictions(self, count: int) -> Iterator[Contest]:
         arena = self.arena(arrays := images_of(self.grey, 1, held=100), with_api=True)
         images, labels = (arrays[f"{x}_train"][: max(round(count * self.length), 1)] for x in "xy")
-        return arena.prediction(next(self._draws("paper", arena, 3)), images, labels)
+        for drawn in itertools.islice(self._draws("paper", arena, 3), 3):
+            yield arena.prediction(drawn, images, labels)
+            arena.with_api = False
 
     def _training(
         self, arena: Arena, network: Architecture, recipe: Recipe, seconds: float

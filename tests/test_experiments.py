@@ -122,7 +122,7 @@ def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path)
 def test_the_speed_table_compares_like_with_like():
     pytest.importorskip("torch")
     flags = "--quick", "--length=0.01", "--population=2", "--seed=2"
-    lines = script("speed", *flags, "--rows=fmcgep_population,predict_many").stdout.splitlines()
+    lines = script("speed", *flags, "--rows=fmcgep_population,predict_one").stdout.splitlines()
     population, prediction = (line.split(" | ") for line in lines if line.startswith("| **"))
     for row in population, prediction:
         ours, twin = map(float, row[1].split("; "))

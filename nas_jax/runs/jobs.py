@@ -161,6 +161,7 @@ def _train(
         count = math.ceil(call / pace)
         left = max(total - place, 0) / stride * pace
         send(Advanced(trainer.step, float(losses[0]), left, checkpoint, point))
+        del checkpoint
     return is_sound
 
 

@@ -113,9 +113,12 @@ class Trainer:
         return jax.tree.map(copy, {"params": state.params, "batch_stats": state.batch_stats})
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """The weights and the optimiser's state, from which `restore` carries on exactly."""
+        """The weights and the optimiser's state, from which `restore` carries on exactly.
+
+        These may be views, which make the next step copy its state unless they are dropped.
+        """
         leaves = jax.tree.leaves_with_path(self._state)
-        return {jax.tree_util.keystr(path): np.array(leaf, order="C") for path, leaf in leaves}
+        return {jax.tree_util.keystr(path): np.asarray(leaf, order="C") for path, leaf in leaves}
 
     def restore(self, snapshot: dict[str, np.ndarray], step: int) -> None:
         state = jax.tree.map_with_path(lambda p, _: snapshot[jax.tree_util.keystr(p)], self._state)
