@@ -1,10 +1,10 @@
 """The speed table: nas_jax against its PyTorch twin, as whole processes, from cold caches.
 
-    python -m experiments.speed --grey=fashion_mnist --colour=cifar10 --seed=1
+    python -m experiments.speed --grey=fashion_mnist --colour=cifar10 --seed=5
     python -m experiments.speed --grey=fashion_mnist --rows=train
     python -m experiments.speed --quick --platform=gpu
 
-Needs the `torch` extra and Linux. The table takes half an hour on two cores, and `--quick`, which
+Needs the `torch` extra and Linux. The table takes about half an hour on two cores, and `--quick`, which
 needs no data, under eight minutes. It ends with status 1 if the two sides' accuracies disagree.
 docs/benchmarks.md has the figures.
 """

@@ -4,7 +4,7 @@
     python -m experiments.step_speed --data=cifar10 --arch=resnet110,wrn28_10 --cores=2 --steps=2
 
 Needs the `torch` extra and Linux, and takes a few minutes. Each network runs once on each side, in
-a fresh process with the workers' allocator settings, and is timed alone. Compiling is reported but
+a fresh process that keeps its freed memory, and is timed alone. Compiling is reported but
 is not part of a step. On a GPU both sides use bfloat16. docs/benchmarks.md has the figures.
 """
 
