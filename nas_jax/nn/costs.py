@@ -1,6 +1,6 @@
 """Chooses a convolution's algorithm by counting, never by timing: one seed gives one result.
 
-Costs are nanoseconds, forwards and back, fitted to 250 random layers on one core. Only their
+Costs are nanoseconds, forwards and back, fitted to random layers on one core. Only their
 ratios matter, and those follow from the balance of arithmetic and memory that most CPUs share.
 """
 

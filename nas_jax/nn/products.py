@@ -46,7 +46,9 @@ turned_product.defvjp(
 
 
 def turned(matrices: Array) -> Array:
-    """A transposed copy. XLA would otherwise fold it into the product that reads it."""
+    """Transposes. A CPU makes a copy, which XLA would otherwise fold into a product."""
+    if jax.default_backend() != "cpu":
+        return matrices.mT
     copy: Array = with_layout_constraint(matrices.mT, Layout(tuple(range(matrices.ndim))))
     return copy
 
