@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import safetensors.numpy
 
 import nas_jax
 from nas_jax import InputError
@@ -135,11 +136,12 @@ def test_a_killed_or_extended_training_ends_with_the_same_weights(tmp_path):
         "--dropout=0.1",
     ]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    run(*flags, f"--workdir={whole}", "--epochs=310")
     checkpoint = broken / "weights" / "checkpoint.safetensors"
     kill_when([*flags, f"--workdir={broken}", "--epochs=100000"], checkpoint.exists)
-    assert "Resuming" in run(*flags, f"--workdir={broken}", "--epochs=300").stderr
-    run(*flags, f"--workdir={broken}", "--epochs=310")
+    done = int(safetensors.numpy.load_file(checkpoint)["step"])  # which the machine's speed decides
+    assert "Resuming" in run(*flags, f"--workdir={broken}", f"--max_steps={done + 500}").stderr
+    for workdir in broken, whole:
+        run(*flags, f"--workdir={workdir}", f"--max_steps={done + 700}")
     assert result_of(broken)["weights_digest"] == result_of(whole)["weights_digest"]
 
 
