@@ -4,9 +4,9 @@
     python -m experiments.speed --grey=fashion_mnist --rows=train
     python -m experiments.speed --quick --platform=gpu
 
-Needs the `torch` extra and Linux. The table takes about half an hour on two cores, and `--quick`, which
-needs no data, under eight minutes. It ends with status 1 if the two sides' accuracies disagree.
-docs/benchmarks.md has the figures.
+Needs the `torch` extra and Linux. The table takes about half an hour on two cores, and `--quick`,
+which needs no data, under eight minutes. It ends with status 1 if the two sides' accuracies
+disagree. docs/benchmarks.md has the figures.
 """
 
 import functools
