@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from nas_jax.nn import costs
 from nas_jax.nn.bilinear import Edges
-from nas_jax.nn.products import apart, product, turned_product
+from nas_jax.nn.products import apart, product, turned_product, widened
 from nas_jax.nn.tiles import by_tiles
 from nas_jax.nn.transforms import by_strips, by_transforms
 
@@ -16,10 +16,7 @@ FEW_CHANNELS = 4
 def convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
     """Cross-correlates `x` with a (size, size, inputs, outputs) kernel."""
     # Fused with the reshapes in here, the layers around would be slowed by index arithmetic.
-    x, dtype = apart(x), x.dtype
-    if dtype == jnp.bfloat16:  # too coarse for the transforms
-        x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
-    return apart(_convolve(x, kernel, stride, padding)).astype(dtype)
+    return apart(_convolve(widened(apart(x)), widened(kernel), stride, padding)).astype(x.dtype)
 
 
 def _convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from nas_jax.nn import convolution, pooling, unrolled
 from nas_jax.nn.bilinear import Edges
-from nas_jax.nn.products import product
+from nas_jax.nn.products import product, widened
 
 EngineName = Literal["tuned", "unrolled", "stock"]
 Precision = Literal["float32", "bfloat16"]
@@ -34,7 +34,7 @@ def _max_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
 
 
 def _average_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
-    wide = x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x
+    wide = widened(x)
     sums, counts = (
         _pool(values, 0.0, lax.add, kernel, stride, padding)
         for values in (wide, jnp.ones_like(wide[:1, :, :, :1]))

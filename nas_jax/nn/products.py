@@ -17,6 +17,11 @@ def apart(x: Array) -> Array:
     return written
 
 
+def widened(x: Array) -> Array:
+    """In at least float32, since bfloat16 is too coarse for long sums and for transforms."""
+    return x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x
+
+
 @jax.custom_vjp
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, for operands with the same leading axes."""

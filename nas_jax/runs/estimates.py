@@ -43,13 +43,10 @@ def step_work(candidate: Candidate, data: Dataset) -> float:
 
 def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:
     """How many CPU devices should share each batch."""
-    size, weights = (
-        candidate.recipe.batch_size,
-        WORK_PER_WEIGHT * layout_of(candidate, data).parameters,
-    )
-    worthwhile = (step_work(candidate, data) - weights) / max(
-        LEAST_WORK, WORK_OVER_WEIGHTS * weights
-    )
+    size = candidate.recipe.batch_size
+    weights = WORK_PER_WEIGHT * layout_of(candidate, data).parameters
+    least_share = max(LEAST_WORK, WORK_OVER_WEIGHTS * weights)
+    worthwhile = (step_work(candidate, data) - weights) / least_share
     limit = max(int(min(most, size / FEWEST_IMAGES, worthwhile)), 1)
     return max(count for count in range(1, limit + 1) if size % count == 0)
 

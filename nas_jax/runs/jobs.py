@@ -28,10 +28,8 @@ CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
 
 def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
     started = time.monotonic()
-    (data, resident), architecture = (
-        _open(job.data, job.devices),
-        job.trials[0].candidate.architecture,
-    )
+    data, resident = _open(job.data, job.devices)
+    architecture = job.trials[0].candidate.architecture
     rows = np.union1d(data.train, data.validation) if job.train_on_validation else data.train
     agents = [
         Agent(t.candidate.recipe, seed) for t, seed in zip(job.trials, job.seeds, strict=True)
