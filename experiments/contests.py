@@ -21,7 +21,7 @@ from nas_jax.processes import cores
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.launch import ALLOCATOR
 from nas_jax.runs.messages import Trial
-from nas_jax.training.batches import stream
+from nas_jax.training.batches import Stream
 from nas_jax.training.schedules import learning_rates
 
 # Ours, but keeping blocks of every size: PyTorch takes its large ones anew for each operation.
@@ -140,7 +140,7 @@ class Arena:
         settings = {"optimizer": recipe.optimizer, "decay": recipe.weight_decay, "splits": splits}
         start = starting_point(trial.candidate.architecture, self.data, seed)
         self._write(job, *start, settings | {"rates": rates.tolist()})
-        places, _ = stream(count, seed, 0, trial.steps * recipe.batch_size)
+        places, _ = Stream(count, seed).between(0, trial.steps * recipe.batch_size)
         np.save(job / "rows.npy", self.data.train[places].reshape(trial.steps, -1))
 
     def _write(self, job: Path, source: str, weights: Any, settings: dict[str, Any]) -> None:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 DATA = {"data": "digits (the default), an .npz or .amat file, or a TFDS name"}
 WORKDIR = {"workdir": "the run's folder; the same command on it resumes"}
 MODEL = {"model": "a model's folder, or the run folder that holds it"}
-SWITCHES = ("json", "curves")
+NOTABLE_GAP = 0.01
+SWITCHES = ("json", "curves", "balance")
 
 
 def _search(**given: Any) -> str:
@@ -76,10 +77,18 @@ def _summary(outcome: Outcome, workdir: str) -> str:
             f"{search.trials} trials over {search.iterations} iterations; "
             f"the winner's trial scored {search.validation_accuracy:.2%} on validation"
         )
+        for place, point in enumerate(search.front):
+            rows[" " * place if place else "Front"] = (
+                f"trial {point.trial}: {point.validation_accuracy:.2%} with "
+                f"{point.parameters:,} parameters and {point.flops:,} FLOPs"
+            )
     rows["Validation accuracy"] = f"{outcome.validation_accuracy:.2%}"
     rows["Test accuracy"] = f"{outcome.test_accuracy:.2%} on {outcome.test_images} images"
+    balanced = outcome.balanced_test_accuracy
+    if balanced is not None and abs(balanced - outcome.test_accuracy) >= NOTABLE_GAP:
+        rows["Test accuracy"] += f"; {balanced:.2%} if each class counts alike"
     rows["Model"] = str(Path(workdir, "model"))
-    return "\n".join(f"{name:<21}{value}" for name, value in rows.items())
+    return "\n".join(f"{name.strip():<21}{value}" for name, value in rows.items())
 
 
 def _help_of(options: type[msgspec.Struct]) -> dict[str, str]:

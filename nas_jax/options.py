@@ -22,7 +22,7 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Epochs = Annotated[float, Meta(gt=0, le=10**9)]
 Processes = Annotated[int, Meta(ge=1, le=1024)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
-AugmentationName = Literal["flip", "shift", "crop"]
+AugmentationName = Literal["flip", "shift", "crop", "turn", "scale", "colour", "cutout"]
 
 
 def _help(text: str) -> Meta:
@@ -33,7 +33,7 @@ class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
     """Each of these replaces one part of the recipe, which checks its value."""
 
     optimizer: Annotated[
-        str | None, _help("adam, adamw, adamax, rmsprop, momentum, nesterov or sgd")
+        str | None, _help("adam, adamw, adamax, rmsprop, momentum, nesterov, sgd or muon")
     ] = None
     learning_rate: Annotated[float | None, _help("the schedule's highest rate")] = None
     batch_size: Annotated[int | None, _help("images in a step, over all devices")] = None
@@ -44,8 +44,11 @@ class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
     first_cycle: Annotated[float | None, _help("epochs until sgdr's first restart")] = None
     cycle_growth: Annotated[float | None, _help("each sgdr cycle's length over the last's")] = None
     augmentation: Annotated[
-        str | tuple[str, ...] | None, _help("none, or any of flip,shift,crop")
+        str | tuple[str, ...] | None,
+        _help("none, or any of flip,shift,crop,turn,scale,colour,cutout"),
     ] = None
+    label_smoothing: Annotated[float | None, _help("share of a label spread over all")] = None
+    balance: Annotated[bool | None, _help("show images of rare classes more often")] = None
 
     def recipe_changes(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in RecipeOptions.__struct_fields__}
@@ -77,17 +80,21 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
 
 
 class SearchOptions(RunOptions, frozen=True, kw_only=True):
-    method: Annotated[str, _help("gsa, fmcgep, pso, evocnn, random or MODULE:NAME")] = "gsa"
+    method: Annotated[str, _help("auto, gsa, fmcgep, pso, evocnn, random or MODULE:NAME")] = "auto"
     method_settings: Annotated[
         str | dict[str, Any] | None, _help("the method's own, such as avoid_repeats=true,alpha=10")
     ] = None
     space: Annotated[
-        str | None, _help("compact, paper, blocks, paper_blocks, evocnn or MODULE:NAME")
+        str | None, _help("modern, compact, paper, blocks, paper_blocks, evocnn or MODULE:NAME")
     ] = None
     time_budget: Annotated[
         float | str | None, _help("for the whole command, such as 300, 5m or 2h")
     ] = None
     max_trials: Annotated[Count | None, _help("limit on distinct trainings")] = None
+    max_params: Annotated[Count | None, _help("limit on a network's parameters")] = None
+    max_flops: Annotated[
+        Annotated[int, Meta(ge=1, le=10**18)] | None, _help("limit on its FLOPs for one image")
+    ] = None
     iterations: Annotated[Count | None, _help("limit on those after the first population")] = None
     trial_epochs: Annotated[Epochs | None, _help("length of each trial")] = None
     population: Annotated[
@@ -145,7 +152,9 @@ def search_options(values: Mapping[str, Any]) -> tuple[SearchOptions, dict[str, 
     """A class or function given as the method or space gets a name, and is returned under it."""
     own = {key: values[key] for key in ("method", "space") if callable(values.get(key))}
     names = {key: _name_of(value) for key, value in own.items()}
-    return checked({**values, **names}, SearchOptions), {names[key]: own[key] for key in own}
+    usual = "gsa" if values.get("preset") else "auto"  # which has no paper
+    filled = {**values, "method": values.get("method") or usual, **names}
+    return checked(filled, SearchOptions), {names[key]: own[key] for key in own}
 
 
 def _name_of(value: Any) -> str:

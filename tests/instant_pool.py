@@ -45,7 +45,10 @@ def install(monkeypatch, score=made_up_score, found=None):
             self.size, self.running = len(setups), []
             world.setups.append(list(setups))
 
-        def submit(self, key, make_job, refresh=True):
+        def is_warm(self, program):
+            return False
+
+        def submit(self, key, make_job, refresh=True, program=None):
             world.jobs.append(job := make_job())
             seconds, events = (0.5, [Tested(0.5)]) if isinstance(job, Test) else fitted(job)
             self.running.append((world.now + seconds, key, events))

@@ -13,6 +13,7 @@ from nas_jax.architecture import (
     Norm,
     PadChannels,
     Pool,
+    Resize,
     Sequence,
 )
 from nas_jax.searchers.space import pick
@@ -27,6 +28,7 @@ WHOLE_VOCABULARY = [
     "C5k3 concat[ | norm relu conv(4,init=he_out) | pool(stride=1,padding=1)] "
     "[pool(kind=average,padding=1) silu] head(bias=false)",
     "C5k3 " + "add[ | C5k3 conv(5) norm] relu " * 4 + "Mk2 capsule(3)",
+    "resize(11,9) conv(8,kernel=2,padding=0,init=whitening) relu conv(9,init=identity) norm G",
 ]
 
 
@@ -50,6 +52,7 @@ def random_part(rng, depth=0):
             GlobalPool(reduction),
             Dropout(pick([0.0, 1e-7, 0.25, rng.random()], rng)),
             PadChannels(number(9)),
+            Resize(number(30), number(30)),
             Norm(pick([1e-5, 1e-5, 1e-3], rng)),
             Activation(pick(["relu", "relu", "gelu"], rng)),
         ],

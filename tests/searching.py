@@ -7,7 +7,9 @@ from nas_jax.runs.messages import Fit
 
 
 def search(workdir, data="digits", **options):
-    return nas_jax.search(data, workdir=workdir, progress=None, **{"workers": 2} | options)
+    return nas_jax.search(
+        data, workdir=workdir, progress=None, **{"workers": 2, "method": "gsa"} | options
+    )
 
 
 def log_of(workdir):

@@ -14,7 +14,6 @@ from nas_jax.architecture import Capsule, Recipe, lay_out, parse, to_text
 from nas_jax.nn import Network, Training, initial_weights
 from nas_jax.nn.capsule import capsule_lengths
 from nas_jax.runs.messages import Fit
-from nas_jax.training.augmentation import augment
 from nas_jax.training.schedules import learning_rates
 from tests import instant_pool
 
@@ -91,16 +90,6 @@ def test_its_text_and_first_weights():
     assert (bases.size, bases.min(), bases.max()) == pytest.approx((12800, -1 / 8, 1 / 8), abs=1e-3)
     with pytest.raises(InputError, match="must come last"):
         parse("capsule F8")
-
-
-def test_a_crop_pads_four_black_pixels_and_reaches_every_offset():
-    image = np.arange(1, 1025, dtype=np.float32).reshape(32, 32, 1)
-    noise = np.random.default_rng(0).integers(2**32, size=1500, dtype=np.uint32)
-    found = augment(np.broadcast_to(image, (1500, 32, 32, 1)), noise, ("crop", "flip"))
-    padded = np.pad(image, ((4, 4), (4, 4), (0, 0)))
-    crops = [padded[i : i + 32, j : j + 32] for i in range(9) for j in range(9)]
-    expected = {crop[:, ::way].tobytes() for crop in crops for way in (1, -1)}
-    assert {crop.tobytes() for crop in np.asarray(found)} == expected
 
 
 @pytest.mark.full

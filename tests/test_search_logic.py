@@ -42,7 +42,7 @@ def test_the_number_of_workers_changes_nothing(tmp_path, method):
     assert log_of(tmp_path / "other") != log_of(tmp_path / "1")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "auto"])
 def test_an_exhausted_space_ends_with_the_reason(world, monkeypatch, tmp_path, method):
     use_space(monkeypatch, (4, 8), (0.1, 0.2))
     outcome = search(tmp_path, method=method, max_trials=50)

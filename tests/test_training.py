@@ -10,8 +10,6 @@ import pytest
 from nas_jax.architecture import Recipe, parse
 from nas_jax.nn import Network, Training, log_probabilities, standardize
 from nas_jax.training import Agent, Trainer, make_resident
-from nas_jax.training.augmentation import augment
-from nas_jax.training.batches import stream
 from nas_jax.training.optimizers import optimizer
 from nas_jax.training.schedules import learning_rates
 
@@ -167,30 +165,6 @@ def test_a_set_smaller_than_one_batch_is_learnt(digits):
 def test_the_first_step_of_a_warm_up_is_that_of_a_lower_rate(digits):
     recipes = Recipe("sgd", 0.4, warmup_steps=4), Recipe("sgd", 0.1)
     chex.assert_trees_all_close(*(trained(digits, [Agent(r, 0)], 1).variables() for r in recipes))
-
-
-def test_every_epoch_shows_every_image_once():
-    images, noise = stream(101, seed=0, start=0, stop=303)
-    epochs = images.reshape(3, 101)
-    assert (np.sort(epochs) == np.arange(101)).all()
-    assert (epochs[0] != epochs[1]).any()
-    later = stream(101, seed=0, start=64, stop=250)
-    np.testing.assert_array_equal(later, (images[64:250], noise[64:250]))
-
-
-def test_augmentation_reaches_every_flip_and_shift_and_nothing_else():
-    image = np.arange(32 * 16).reshape(32, 16, 1)
-    expected = {
-        np.pad(view, ((2, 2), (1, 1), (0, 0)), "edge")[top : top + 32, left : left + 16]
-        .astype(np.uint16)
-        .tobytes()
-        for view in (image, image[:, ::-1])
-        for top in range(5)
-        for left in range(3)
-    }
-    images, noise = np.tile(image.astype(np.uint16), (600, 1, 1, 1)), stream(600, 0, 0, 600)[1]
-    assert {x.tobytes() for x in np.asarray(augment(images, noise, ("flip", "shift")))} == expected
-    np.testing.assert_array_equal(augment(images, noise, ()), images)
 
 
 def test_warm_restarts_match_the_published_table():

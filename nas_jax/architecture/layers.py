@@ -16,7 +16,8 @@ MAX_NUMBER = 2**24
 
 Padding = int | Literal["same"]
 Initializer = str
-"""`xavier`, `he`, `he_out`, or `normal:MEAN:DEVIATION`."""
+"""`xavier`, `he`, `he_out` or `normal:MEAN:DEVIATION`; for a `Conv` also one of `PATTERNS`."""
+PATTERNS = "identity", "whitening"
 
 Reduction = Literal["max", "average"]
 ActivationName = Literal["relu", "elu", "selu", "tanh", "gelu", "silu", "crelu"]
@@ -25,23 +26,24 @@ _INITIALIZER = re.compile(r"xavier|he|he_out|normal:-?\d{1,6}(\.\d+)?:\d{1,6}(\.
 
 
 class Weight(NamedTuple):
-    """One array of a layer. It starts as `constant + spread * noise`."""
+    """One array of a layer. It starts as `constant + spread * noise`, under any `pattern`."""
 
     shape: Shape
     constant: float = 0.0
     spread: float = 0.0
     noise: Literal["uniform", "normal"] = "uniform"
     trained: bool = True
+    pattern: str | None = None
 
 
 class Node(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Any part of an architecture: immutable, hashable and equal by value."""
 
     def __post_init__(self) -> None:
-        if not _INITIALIZER.fullmatch(init := getattr(self, "init", "xavier")):
-            raise InputError(
-                f"init must be one of xavier, he, he_out, normal:MEAN:DEVIATION, not {init!r}"
-            )
+        init, own = getattr(self, "init", "xavier"), PATTERNS * isinstance(self, Conv)
+        if not (_INITIALIZER.fullmatch(init) or init in own):
+            known = ", ".join(("xavier", "he", "he_out", *own, "normal:MEAN:DEVIATION"))
+            raise InputError(f"init must be one of {known}, not {init!r}")
 
 
 class Layer(Node, frozen=True):
@@ -87,6 +89,21 @@ class Conv(Layer, frozen=True, tag="conv"):
 
     def flops(self, shape: Shape) -> int:
         return 2 * math.prod(self.output_shape(shape)) * self.kernel**2 * shape[-1]
+
+
+class Resize(Layer, frozen=True, tag="resize"):
+    """Scales a map down, bilinearly and with antialiasing."""
+
+    height: int
+    width: int
+
+    smallest: ClassVar = {"height": 1, "width": 1}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        _require_map(shape)
+        if self.height > shape[0] or self.width > shape[1]:
+            raise InputError(f"it cannot enlarge its {shape[0]}x{shape[1]} input")
+        return self.height, self.width, shape[-1]
 
 
 class Norm(Layer, frozen=True, tag="norm"):
@@ -253,6 +270,8 @@ def _affine(shape: Shape, init: Initializer, bias: bool) -> dict[str, Weight]:
     match init.split(":"):
         case ["xavier"]:
             kernel = Weight(shape, spread=math.sqrt(6 / (fan_in + fan_out)))
+        case ["identity" | "whitening"]:
+            kernel = Weight(shape, spread=fan_in**-0.5, pattern=init)
         case ["normal", mean, deviation]:
             kernel = Weight(shape, float(mean), float(deviation), "normal")
         case _:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator
 from typing import NamedTuple
 
-from nas_jax.architecture.layers import Activation, Layer, Projection, Shape, Weight
+from nas_jax.architecture.layers import Activation, Layer, Projection, Resize, Shape, Weight
 from nas_jax.architecture.text import describe
 from nas_jax.architecture.tree import Add, Architecture, Leaf, Part, Sequence
 from nas_jax.errors import InputError
@@ -59,7 +59,12 @@ def lay_out(architecture: Architecture, shape: Shape, classes: int) -> Layout:
         features = yield from _place(architecture.body, "body", shape)
         yield from _place(architecture.head.layer(classes), "head", features)
 
-    return Layout(tuple(place_all()))
+    layout = Layout(tuple(place_all()))
+    reader = next(placed for placed in layout.layers if not isinstance(placed.layer, Resize))
+    for placed in layout.layers:
+        if placed is not reader and getattr(placed.layer, "init", None) == "whitening":
+            raise InputError(f"layer {placed.path} whitens the images, so it must come first")
+    return layout
 
 
 def repeated_block(parts: tuple[Part, ...], shape: Shape) -> tuple[int, int]:

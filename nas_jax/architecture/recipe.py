@@ -1,14 +1,15 @@
 """How a network is trained, and the candidate that pairs the two."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Hashable
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from nas_jax.architecture.tree import Architecture
 from nas_jax.options import AugmentationName
 
-OptimizerName = Literal["adam", "adamw", "adamax", "rmsprop", "momentum", "nesterov", "sgd"]
+OptimizerName = Literal["adam", "adamw", "adamax", "rmsprop", "momentum", "nesterov", "sgd", "muon"]
 ScheduleName = Literal["cosine", "sgdr", "step", "constant"]
 
 
@@ -25,11 +26,18 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     first_cycle: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 10.0
     cycle_growth: Annotated[float, msgspec.Meta(ge=1, le=1e9)] = 2.0
     augmentation: tuple[AugmentationName, ...] = ()
+    label_smoothing: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    balance: bool = False
+
+    def in_use(self) -> dict[str, Any]:
+        """What identifies it in a run folder, where these two are absent unless they are set."""
+        fields, optional = msgspec.structs.asdict(self), ("label_smoothing", "balance")
+        return {name: value for name, value in fields.items() if value or name not in optional}
 
 
-def static_part(recipe: Recipe) -> tuple[OptimizerName, tuple[AugmentationName, ...], bool, int]:
+def static_part(recipe: Recipe) -> tuple[OptimizerName, bool, bool, int]:
     """What is compiled into a step. Recipes that agree in this can be vmapped together."""
-    return recipe.optimizer, recipe.augmentation, recipe.dropout > 0, recipe.batch_size
+    return recipe.optimizer, bool(recipe.augmentation), recipe.dropout > 0, recipe.batch_size
 
 
 def cycle_at(recipe: Recipe, epoch: float) -> tuple[float, float]:
@@ -53,3 +61,8 @@ class Candidate(msgspec.Struct, frozen=True):
     architecture: Architecture
     recipe: Recipe
     image_size: tuple[int, int]
+
+    @property
+    def program(self) -> Hashable:
+        """Equal for candidates that share one compiled step."""
+        return self.architecture, static_part(self.recipe)

@@ -23,6 +23,8 @@ from nas_jax.architecture.layers import (
     Norm,
     PadChannels,
     Pool,
+    Resize,
+    Shape,
 )
 
 
@@ -50,7 +52,7 @@ class Concat(Join, frozen=True, tag="concat"):
     """Applies each part to the same input and joins the outputs' channels."""
 
 
-Leaf = Conv | Norm | Activation | Pool | GlobalPool | Dropout | PadChannels | Dense
+Leaf = Conv | Norm | Activation | Pool | GlobalPool | Dropout | PadChannels | Dense | Resize
 Part = Leaf | Sequence | Add | Concat
 
 
@@ -59,6 +61,20 @@ class Architecture(Node, frozen=True):
 
     body: Sequence
     head: Head | Capsule = Head()
+
+    def working_size(self, shape: Shape) -> tuple[int, int]:
+        """Of images of `shape`, after any `Resize` that the network opens with."""
+        first = self.body.parts[:1]
+        if first and isinstance(first[0], Resize):
+            return first[0].height, first[0].width
+        return shape[0], shape[1]
+
+    def scaled_to(self, size: tuple[int, int]) -> "Architecture":
+        """For images that are scaled to `size` already. Its weights keep their paths."""
+        parts = self.body.parts
+        if parts and isinstance(parts[0], Resize):
+            return Architecture(Sequence((Resize(*size), *parts[1:])), self.head)
+        return self
 
 
 def _register(join: type[Join]) -> None:

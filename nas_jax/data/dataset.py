@@ -1,6 +1,7 @@
 """The one form that every source is turned into."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from nas_jax.errors import InputError
 CHUNK_VALUES = 2**22
 # Between bytes and the range 0 to 1, or words and bytes, the factor is over 250.
 SCALE_MISMATCH = 50
+RARE_SHARE = 0.5
 
 
 class PixelScale(msgspec.Struct, frozen=True):
@@ -85,6 +87,11 @@ class Dataset:
     def classes(self) -> int:
         return len(self.class_names)
 
+    @functools.cached_property
+    def rare_classes(self) -> np.ndarray:
+        """Which have under `RARE_SHARE` of the largest one's training images."""
+        return class_weights(self.labels[self.train]) > 1
+
     def digest(self) -> str:
         """Changes with any pixel, label, class name or split."""
         digest = hashlib.sha256(msgspec.json.encode([self.shape, self.class_names]))
@@ -109,6 +116,17 @@ class Dataset:
 
 
 _ARRAYS = ("images", "labels", "fingerprints", "train", "validation", "test")
+
+
+def class_weights(labels: np.ndarray) -> np.ndarray:
+    """How often to show each class's images, so that none is rare.
+
+    >>> class_weights(np.repeat([0, 1, 2], [100, 60, 5])).tolist()
+    [1.0, 1.0, 10.0]
+    """
+    counts = np.bincount(labels)
+    weights: np.ndarray = np.maximum(RARE_SHARE * counts.max() / np.maximum(counts, 1), 1)
+    return weights
 
 
 def chunks(images: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:

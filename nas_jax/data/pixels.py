@@ -44,10 +44,15 @@ def as_images(value: Any, name: str, size: int | None = None) -> np.ndarray:
 
 def fit(image: np.ndarray, size: int) -> np.ndarray:
     """Scales the central square of a (height, width, channels) image to `size`."""
-    planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
-    squares = (ImageOps.fit(plane, (size, size), Image.Resampling.BILINEAR) for plane in planes)
-    fitted = np.dstack([np.asarray(square) for square in squares])
+    fitted = scaled(image, (size, size))
     return (fitted if image.dtype.kind == "f" else fitted.round()).astype(image.dtype)
+
+
+def scaled(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The largest central part that has the proportions of `size`, at that size and in float32."""
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
+    parts = (ImageOps.fit(plane, size[::-1], Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack([np.asarray(part) for part in parts])
 
 
 def _storage_type(images: np.ndarray, name: str) -> type:

@@ -25,6 +25,7 @@ from nas_jax.architecture import (
     Placed,
     Pool,
     Projection,
+    Resize,
     Sequence,
     Shape,
     edges,
@@ -100,6 +101,11 @@ class Capsule(nn.Module):
             inverse, z = torch.linalg.inv_ex(bases @ bases.mT + ridge)[0], bases @ x.T
             return ((z * (inverse @ z)).sum(1).T + {FLOOR}).sqrt()
 ''',
+    "Resize": """
+class Resize(nn.Upsample):
+    def forward(self, x):
+        return nn.functional.interpolate(x, self.size, mode="bilinear", antialias=True)
+""",
     "GlobalMax": """
 class GlobalMax(nn.Module):
     def forward(self, x):
@@ -174,6 +180,8 @@ def _layer_source(placed: Placed) -> str:
         case GlobalPool():
             average = "nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())"
             return "GlobalMax()" if layer.kind == "max" else average
+        case Resize():
+            return f"Resize({placed.output[:2]})"
         case Dropout():
             return f"nn.Dropout({layer.rate})"
         case PadChannels():

@@ -7,6 +7,8 @@ import jax
 
 from nas_jax.processes import cores
 
+KEPT_PROGRAMS = 4  # of each kind, in a process
+
 
 def host_threads() -> int:
     """Those that XLA computes with in this process. An accelerator needs only one to feed it."""

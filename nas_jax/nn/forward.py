@@ -27,6 +27,7 @@ from nas_jax.architecture import (
     Part,
     Pool,
     Projection,
+    Resize,
     Sequence,
     Shape,
     edges,
@@ -192,6 +193,10 @@ class Pass:
             case GlobalPool():
                 spatial = tuple(axis for axis in range(3) if axis != batch_axis)
                 return x.max(spatial) if layer.kind == "max" else x.mean(spatial)
+            case Resize():
+                size = [layer.height, layer.width]
+                size.insert(batch_axis, x.shape[batch_axis])
+                return jax.image.resize(x, (*size, x.shape[-1]), "linear")
             case Dropout():
                 return dropped(layer.rate)
             case PadChannels():

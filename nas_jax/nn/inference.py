@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from nas_jax.architecture import Architecture
-from nas_jax.nn.compiling import compiler_options, host_threads
+from nas_jax.nn.compiling import KEPT_PROGRAMS, compiler_options, host_threads
 from nas_jax.nn.engines import EngineName
 from nas_jax.nn.forward import logits
 from nas_jax.nn.weights import Variables
@@ -77,7 +77,7 @@ def _scores(
     return jax.nn.log_softmax(found)
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
 def _program(architecture: Architecture, classes: int) -> Callable[..., Array]:
     def score(weights: dict[str, Array], moments: Moments, pixels: Array, count: Array) -> Array:
         def one_batch(index: Array, scores: Array) -> Array:
@@ -91,7 +91,7 @@ def _program(architecture: Architecture, classes: int) -> Callable[..., Array]:
     return jax.jit(score, compiler_options=compiler_options(host_threads()))
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
 def _single_program(architecture: Architecture, classes: int) -> Callable[..., Array]:
     score = functools.partial(_scores, architecture, classes, "stock")
     return jax.jit(score, compiler_options={"xla_backend_optimization_level": 0})

@@ -25,7 +25,13 @@ def sample(weight: Weight, source: np.random.Generator | jax.Array) -> Any:
     else:
         draw = jax.random.normal if is_normal else jax.random.uniform
         noise = draw(source, weight.shape, np.float32)
-    return weight.constant + weight.spread * (noise if is_normal else 2 * noise - 1)
+    drawn = weight.constant + weight.spread * (noise if is_normal else 2 * noise - 1)
+    if weight.pattern != "identity":
+        return drawn
+    # As many filters as there are inputs pass one on, and the rest are drawn.
+    identity, centre = np.zeros(weight.shape, np.float32), (weight.shape[0] - 1) // 2
+    np.fill_diagonal(identity[centre, centre], 1)
+    return identity + drawn * ~identity.any((0, 1, 2), keepdims=True)
 
 
 def initial_weights(layout: Layout, seed: int) -> Variables:

@@ -6,7 +6,7 @@ import math
 import os
 import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import msgspec
@@ -92,6 +92,9 @@ class Context:
         self.standing = msgspec.structs.replace(self.standing, seconds=self.seconds, **changes)
         self.folder.save_standing(self.standing)
 
+    def end_search(self, reason: str, **changes: Any) -> None:
+        self.save_standing(search_ended=reason, search_seconds=round(self.seconds, 1), **changes)
+
     def say(self, line: str) -> None:
         self._said_at = time.monotonic()
         if self.progress:
@@ -108,9 +111,10 @@ class Context:
         make_job: Callable[[], Job],
         on_advance: Callable[[Advanced], None] = lambda _: None,
         until: float = math.inf,
+        program: Hashable = None,
     ) -> Event | None:
         """Runs one job alone. Returns its last event, or None if the clock reached `until`."""
-        self.pool.submit(title, make_job, refresh=False)
+        self.pool.submit(title, make_job, refresh=False, program=program)
         line = f"{title}: compiling"
         while self.seconds < until:
             for _, event in self.pool.wait(min(until - self.seconds, 1.0)):

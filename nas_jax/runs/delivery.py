@@ -12,7 +12,18 @@ from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import cpu_devices, layout_of
-from nas_jax.runs.messages import Advanced, Curves, Failed, Fit, Fitted, Result, Test, Tested, Trial
+from nas_jax.runs.messages import (
+    Advanced,
+    Curves,
+    Failed,
+    Fit,
+    Fitted,
+    Phase,
+    Result,
+    Test,
+    Tested,
+    Trial,
+)
 from nas_jax.runs.records import Budget, Outcome, SearchSummary
 
 
@@ -44,8 +55,10 @@ def train_long(
     until: float | None = None,
     train_on_validation: bool = False,
     curves: Curves | None = None,
+    start: bytes | None = None,
+    phases: tuple[Phase, ...] = (Phase(),),
 ) -> Trained:
-    """Trains on every device, from the checkpoint of that name if there is one."""
+    """Trains on every device, from the checkpoint of that name, or else from `start` or afresh."""
     _warn_of_a_cut_cycle(context, trial, train_on_validation)
     folder, machine = context.folder, context.machine
     # Waits for the worker, whose start-up must not be planned as training time.
@@ -66,6 +79,8 @@ def train_long(
             send_checkpoints=True,
             checkpoint=folder.weights(checkpoint),
             curves=curves,
+            starts=(start,),
+            phases=phases,
         )
 
     def save(event: Advanced) -> None:
@@ -76,7 +91,7 @@ def train_long(
             folder.keep_only(checkpoint)
             context.save_standing()
 
-    event = context.finish_job("Training", make_job, save)
+    event = context.finish_job("Training", make_job, save, program=trial.candidate.program)
     if isinstance(event, Failed):
         return Trained(trial.candidate, Result(status=event.status, error=event.error), None)
     assert isinstance(event, Fitted)
@@ -96,6 +111,16 @@ def _warn_of_a_cut_cycle(context: Context, trial: Trial, train_on_validation: bo
         )
 
 
+def score(
+    context: Context, candidate: Candidate, weights: bytes, split: Literal["validation", "test"]
+) -> Tested:
+    job = Test(context.shared_data(), candidate.architecture, weights, split)
+    tested = context.finish_job("Scoring", lambda: job, program=candidate.program)
+    if not isinstance(tested, Tested):
+        raise RunError(f"the {split} split could not be scored: {getattr(tested, 'error', tested)}")
+    return tested
+
+
 def deliver(
     context: Context, chosen: Trained, budget: Budget, search: SearchSummary | None = None
 ) -> Outcome:
@@ -103,11 +128,7 @@ def deliver(
     data, (candidate, result, weights, weights_from, devices) = context.data, chosen
     if weights is None or result.validation_accuracy is None:
         raise RunError(f"the training failed ({result.status}): {result.error}")
-    job = Test(context.shared_data(), candidate.architecture, weights)
-    tested = context.finish_job("Testing", lambda: job)
-    if not isinstance(tested, Tested):
-        raise RunError(f"the test split could not be scored: {getattr(tested, 'error', tested)}")
-
+    tested = score(context, candidate, weights, "test")
     model = Model(
         candidate.architecture,
         safetensors.numpy.load(weights),
@@ -128,6 +149,9 @@ def deliver(
         validation_accuracy=result.validation_accuracy,
         test_accuracy=tested.accuracy,
         test_images=len(data.test),
+        balanced_validation_accuracy=result.balanced_accuracy,
+        balanced_test_accuracy=tested.balanced_accuracy,
+        ignored_classes=result.ignored_classes,
         steps=result.steps,
         weights_from=weights_from,
         weights_digest=model.save(context.folder.model),
@@ -140,8 +164,13 @@ def deliver(
         precision=context.precision,
         versions=context.machine.versions(),
         seconds=round(context.seconds, 1),
+        search_seconds=context.standing.search_seconds,
         data_notes=tuple(context.data_notes),
     )
+    if result.ignored_classes:
+        context.say(
+            f"Warning: on validation, {result.ignored_classes} rare classes are never predicted"
+        )
     context.save_standing()
     context.folder.save_outcome(outcome)
     return outcome

@@ -1,5 +1,6 @@
 """Rough costs of a training, from its shapes alone."""
 
+import functools
 import math
 
 from nas_jax.architecture import Candidate, Conv, Layout, lay_out
@@ -9,15 +10,21 @@ from nas_jax.runs.messages import Result
 
 # In units of one channel pair at one pixel, fitted to the tuned engine's step times.
 WORK_PER_CHANNEL = 75
-WORK_PER_WEIGHT = 60
+WORK_PER_WEIGHT, WORK_PER_VALUE = 60.0, 60.0
+FROZEN_SHARE, MUON_WORK = 0.3, 1.0
+MEETING_WORK = 2e6  # of CPU devices, for each layer
+LAUNCH_WORK = 5e7  # an accelerator's least for a layer, by reasoning and not measured
 COMPILE_SECONDS_PER_LAYER = 0.12
 # For a CPU device's share of a batch. Every device repeats the work on the weights, and they meet
 # at each batch norm, so with less than this one device with all the threads is quicker.
 FEWEST_IMAGES, LEAST_WORK, WORK_OVER_WEIGHTS = 8, 5e7, 1.5
 
 
+_lay_out = functools.lru_cache(maxsize=64)(lay_out)
+
+
 def layout_of(candidate: Candidate, data: Dataset) -> Layout:
-    return lay_out(candidate.architecture, (*candidate.image_size, data.shape[-1]), data.classes)
+    return _lay_out(candidate.architecture, (*candidate.image_size, data.shape[-1]), data.classes)
 
 
 def misfit(candidate: Candidate, data: Dataset) -> str | None:
@@ -31,22 +38,42 @@ def misfit(candidate: Candidate, data: Dataset) -> str | None:
 
 def step_work(candidate: Candidate, data: Dataset) -> float:
     """Proportional to a step's time. A kernel's size hardly matters to the tuned engine."""
-    layout = layout_of(candidate, data)
-    per_image = sum(
-        math.prod(output[:2])
-        * (source[-1] * output[-1] + WORK_PER_CHANNEL * (source[-1] + output[-1]))
-        for _, layer, source, output in layout.layers
-        if isinstance(layer, Conv)
+    return sum(_works(candidate, data))
+
+
+def shared_step_work(candidate: Candidate, data: Dataset, devices: int, is_cpu: bool) -> float:
+    """What each device does in a step, of up to `devices`, with the time that it only waits."""
+    on_images, on_weights = _works(candidate, data)
+    layers = len(layout_of(candidate, data).layers)
+    if not is_cpu:
+        return max(on_images / devices + on_weights, LAUNCH_WORK * layers)
+    used = cpu_devices(candidate, data, devices) if devices > 1 else 1
+    return on_images / used + on_weights + MEETING_WORK * layers * (used > 1)
+
+
+def _works(candidate: Candidate, data: Dataset) -> tuple[float, float]:
+    """That on a batch's images, and that on the weights, which every device repeats."""
+    layout, recipe = layout_of(candidate, data), candidate.recipe
+    per_image, on_weights = (
+        WORK_PER_VALUE * math.prod(data.shape),
+        WORK_PER_WEIGHT * layout.parameters,
     )
-    return per_image * candidate.recipe.batch_size + WORK_PER_WEIGHT * layout.parameters
+    for _, layer, source, output in layout.layers:
+        if isinstance(layer, Conv):
+            mixing = source[-1] * output[-1] + WORK_PER_CHANNEL * (source[-1] + output[-1])
+            share = FROZEN_SHARE if layer.init == "whitening" else 1
+            per_image += share * math.prod(output[:2]) * mixing
+            if recipe.optimizer == "muon":
+                on_weights += MUON_WORK * layer.kernel**2 * source[-1] * output[-1] ** 2
+    return per_image * recipe.batch_size, on_weights
 
 
 def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:
     """How many CPU devices should share each batch."""
     size = candidate.recipe.batch_size
-    weights = WORK_PER_WEIGHT * layout_of(candidate, data).parameters
+    on_images, weights = _works(candidate, data)
     least_share = max(LEAST_WORK, WORK_OVER_WEIGHTS * weights)
-    worthwhile = (step_work(candidate, data) - weights) / least_share
+    worthwhile = on_images / least_share
     limit = max(int(min(most, size / FEWEST_IMAGES, worthwhile)), 1)
     return max(count for count in range(1, limit + 1) if size % count == 0)
 

@@ -1,18 +1,22 @@
 """The end of a search: the winner's long training, and the choice of the weights to save."""
 
+import math
+
 import msgspec
 
-from nas_jax.errors import InputError, RunError
+from nas_jax.errors import RunError
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.context import Context, duration
-from nas_jax.runs.delivery import Trained, deliver, for_devices, train_long
+from nas_jax.runs.delivery import Trained, deliver, for_devices, score, train_long
 from nas_jax.runs.estimates import cold_seconds
 from nas_jax.runs.launch import training_setup
+from nas_jax.runs.limits import front
 from nas_jax.runs.machine import REPEATABLE_THREADS
-from nas_jax.runs.messages import Trial
+from nas_jax.runs.messages import Phase, Result, Trial
+from nas_jax.runs.phases import final_phases
 from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
-from nas_jax.runs.trials import weights_name
+from nas_jax.runs.rounds import WORKER_START_SECONDS, forecast_for
 
 TIME_MARGIN = 0.01
 
@@ -26,11 +30,15 @@ def finish(
     winner: Record,
 ) -> Outcome:
     """Delivers the best on validation of the final training, the trial and any earlier model."""
-    weights = context.folder.weights(weights_name(winner))
-    if weights is None:
-        raise InputError(f"the weights of trial {winner.id} are missing from {context.folder.path}")
+    weights, evenly = context.folder.trial_weights(winner), bool(plan.rounds)
+
+    def merit(result: Result) -> tuple[bool, float]:
+        return _merit(
+            result.ignored_classes, result.validation_accuracy, result.balanced_accuracy, evenly
+        )
+
     chosen = Trained(winner.candidate(), winner, weights, "trial")
-    final = _final_training(context, options, plan, budget, winner)
+    final = _final_training(context, options, plan, budget, winner, weights)
     if final and final.result.status in ("error", "crashed"):
         raise RunError(
             f"the final training failed: {final.result.error}. The same command retries it"
@@ -40,11 +48,16 @@ def finish(
         # It has trained on the validation images, so only the trial's score is fair.
         fair = msgspec.structs.replace(final.result, validation_accuracy=winner.validation_accuracy)
         chosen, accuracy = final._replace(result=fair), None
-    elif final and accuracy is not None and accuracy >= (winner.validation_accuracy or 0):
-        chosen = final
-    elif final:
-        fault = final.result.error or f"it scored {accuracy:.2%} on validation"
-        context.say(f"The trial's weights are kept, since the final training did worse: {fault}")
+    else:
+        if not (final and accuracy is not None and merit(final.result) >= merit(winner)):
+            chosen = _on_all_validation(context, chosen)
+        if final and accuracy is not None and merit(final.result) >= merit(chosen.result):
+            chosen = final
+        elif final:
+            fault = final.result.error or f"it scored {accuracy:.2%} on validation"
+            context.say(
+                f"The trial's weights are kept, since the final training did worse: {fault}"
+            )
 
     summary = SearchSummary(
         method=options.method,
@@ -55,9 +68,18 @@ def finish(
         winner=winner.id,
         validation_accuracy=winner.validation_accuracy,
         final_validation_accuracy=accuracy,
+        winner_was_a_start=context.standing.winner_point in plan.rounds[-1].starts
+        if plan.rounds
+        else None,
+        front=front(records),
     )
     earlier = None if options.preset else context.folder.outcome()
-    if earlier and earlier.validation_accuracy >= (chosen.result.validation_accuracy or 0):
+    if earlier and merit(chosen.result) <= _merit(
+        earlier.ignored_classes,
+        earlier.validation_accuracy,
+        earlier.balanced_validation_accuracy,
+        evenly,
+    ):
         return _keep(context, earlier, budget, summary)
     return deliver(context, chosen, budget, summary)
 
@@ -65,7 +87,10 @@ def finish(
 def _keep(context: Context, earlier: Outcome, budget: Budget, now: SearchSummary) -> Outcome:
     """Only the counts change: the winner stays the network that is saved."""
     context.say("The model from the smaller budget is kept, since it is no worse on validation")
-    counts = {key: getattr(now, key) for key in ("trials", "failed_trials", "iterations", "ended")}
+    counts = {
+        key: getattr(now, key)
+        for key in ("trials", "failed_trials", "iterations", "ended", "front")
+    }
     summary = msgspec.structs.replace(earlier.search or now, **counts)
     seconds = round(context.seconds, 1)
     outcome = msgspec.structs.replace(earlier, search=summary, budget=budget, seconds=seconds)
@@ -74,27 +99,65 @@ def _keep(context: Context, earlier: Outcome, budget: Budget, now: SearchSummary
     return outcome
 
 
+def _merit(
+    ignored_classes: int, accuracy: float | None, balanced: float | None, evenly: bool
+) -> tuple[bool, float]:
+    return not ignored_classes, (balanced if evenly else None) or accuracy or 0.0
+
+
+def _on_all_validation(context: Context, trial: Trained) -> Trained:
+    """A trial may have been scored on a sample."""
+    if (trial.result.validation_images or math.inf) >= len(context.data.validation):
+        return trial
+    assert trial.weights is not None
+    whole = score(context, trial.candidate, trial.weights, "validation")
+    scores = {"validation_accuracy": whole.accuracy, "balanced_accuracy": whole.balanced_accuracy}
+    return trial._replace(result=msgspec.structs.replace(trial.result, **scores))
+
+
 def _final_training(
-    context: Context, options: SearchOptions, plan: Plan, budget: Budget, winner: Record
+    context: Context,
+    options: SearchOptions,
+    plan: Plan,
+    budget: Budget,
+    winner: Record,
+    weights: bytes,
 ) -> Trained | None:
     candidate = for_devices(context, winner.candidate())
-    steps = planning.final_steps(
-        context, options, budget, candidate.recipe.batch_size, plan.trial_steps
-    )
-    trial = Trial(candidate, steps)
+    size, current = candidate.recipe.batch_size, plan.rounds[-1] if plan.rounds else None
+    steps = planning.final_steps(context, options, budget, size, plan.trial_steps)
+    if current and not context.asked_steps(size):
+        work = math.inf if budget.seconds else current.final_work
+        steps = round(forecast_for(context, work, current.devices).final_images(candidate) / size)
+    trial = Trial(candidate, steps, winner.id if current else None)
     # A training that one time budget cut short must not stand in for that of a larger one.
     checkpoint = f"final-{trial.digest()}-{budget.seconds or 0:g}"
-    until = None
+    setup = training_setup(options, None if budget.seconds else REPEATABLE_THREADS)
+    until, is_warm = None, False
     if budget.seconds:
         until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)
-        is_begun = context.folder.weights(checkpoint) is not None
+        left, is_begun = until - context.seconds, context.folder.weights(checkpoint) is not None
         least = 2 + 1.5 * cold_seconds(winner, candidate, context.data)
-        if until - context.seconds < least and not (is_begun or options.preset):
+        if current and current.timing:
+            least, compiling = 1.0, current.timing.compile_seconds
+            # With little time left, one warm worker does more than all cores would after compiling.
+            is_warm = not options.devices and left < 2.5 * (compiling + WORKER_START_SECONDS)
+            is_warm &= context.pool.is_warm(candidate.program)
+            least += 0 if is_warm else compiling + WORKER_START_SECONDS
+        if left < least and not (is_begun or options.preset):
             context.say("No time is left for a longer training, so the trial's weights are kept")
             return None
     limit = "" if until is None else f", or as many as fit in {duration(until - context.seconds)}"
     context.say(f"Training the winner for {steps} steps{limit}")
-    context.pool.arrange([training_setup(options, None if budget.seconds else REPEATABLE_THREADS)])
+    if not is_warm:
+        context.pool.arrange([setup])
     return train_long(
-        context, trial, trial.seed(options.seed), checkpoint, until, bool(options.preset)
+        context,
+        trial,
+        trial.seed(options.seed),
+        checkpoint,
+        until,
+        bool(options.preset),
+        start=weights if current else None,
+        phases=final_phases(context, current, trial) if current else (Phase(),),
     )

@@ -127,10 +127,15 @@ class Folder:
     def save_weights(self, name: str, content: bytes) -> None:
         write_atomically(self._weights_path(name), content)
 
-    def keep_only(self, name: str) -> None:
-        """Deletes the other weights of this kind. A name is a kind, a hyphen and a key."""
-        for path in self.path.glob(f"weights/{name.partition('-')[0]}-*.safetensors"):
-            if path.stem != name:
+    def trial_weights(self, record: Record) -> bytes:
+        if (weights := self.weights(record.weights_name)) is None:
+            raise InputError(f"the weights of trial {record.id} are missing from {self.path}")
+        return weights
+
+    def keep_only(self, *names: str) -> None:
+        """Deletes the other weights of their kind. A name is a kind, a hyphen and a key."""
+        for path in self.path.glob(f"weights/{names[0].partition('-')[0]}-*.safetensors"):
+            if path.stem not in names:
                 path.unlink()
 
     def _weights_path(self, name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
+import msgspec
 import numpy as np
 import safetensors.numpy
 
@@ -16,7 +18,7 @@ from nas_jax import nn
 from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
 from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
-from nas_jax.training import Agent, Trainer, make_resident
+from nas_jax.training import Agent, Trainer, make_resident, metrics
 
 # Between looks at the clock and the loss. Each call has new scratch memory to fault in.
 CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
@@ -32,9 +34,12 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
     architecture = job.trials[0].candidate.architecture
     rows = np.union1d(data.train, data.validation) if job.train_on_validation else data.train
     agents = [
-        Agent(t.candidate.recipe, seed) for t, seed in zip(job.trials, job.seeds, strict=True)
+        Agent(trial.candidate.recipe, seed, safetensors.numpy.load(start) if start else None)
+        for trial, seed, start in itertools.zip_longest(job.trials, job.seeds, job.starts)
     ]
     trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision, resident)
+    place = _restore(trainer, job.checkpoint) if job.checkpoint else 0.0
+    _enter_phase(trainer, job, place)
     cached_programs = _compile(trainer, architecture, data)
     compiled = time.monotonic()
     deadline = math.inf if job.seconds is None else started + job.seconds
@@ -46,9 +51,11 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         sample = np.random.default_rng(0).permutation(rows)[: len(held_rows)]
         variables, epoch = trainer.variables(), round(trainer.step / per_epoch, 4)
         fitted, held = (_score(architecture, variables, data, x) for x in (sample, held_rows))
-        return CurvePoint(trainer.step, epoch, *fitted, *held)
+        return CurvePoint(
+            trainer.step, epoch, fitted.loss, fitted.accuracy, held.loss, held.accuracy
+        )
 
-    is_sound = _train(trainer, job, per_epoch, deadline, send, curve_point)
+    is_sound = _train(trainer, job, place, per_epoch, deadline, send, curve_point)
     trained = time.monotonic()
 
     results, kept = [], []
@@ -56,15 +63,11 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         began, variables = time.monotonic(), trainer.variables(index)
         weights = nn.flatten(variables)
         is_ok = is_sound[index] and all(np.isfinite(array).all() for array in weights.values())
-        loss, accuracy = (
-            _score(architecture, variables, data, data.validation) if is_ok else (math.nan, 0)
-        )
-        is_ok = math.isfinite(loss)
-        result = Result(
-            status="ok" if is_ok else "diverged",
-            error=None if is_ok else f"the loss was not finite by step {trainer.step}",
-            validation_accuracy=accuracy if is_ok else None,
-            validation_loss=loss if is_ok else None,
+        result = Result(status="diverged", error=f"the loss was not finite by step {trainer.step}")
+        if is_ok:
+            result = _validate(architecture, variables, data, job.scored) or result
+        result = msgspec.structs.replace(
+            result,
             steps=trainer.step,
             group_size=len(agents),
             compile_seconds=round((compiled - started) / len(agents), 4),
@@ -73,16 +76,17 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
             validation_seconds=round(time.monotonic() - began, 4),
         )
         results.append(result)
-        is_wanted = is_ok and result.shortfall(job.criterion) <= job.keep_below
+        is_wanted = result.status == "ok" and result.shortfall(job.criterion) <= job.keep_below
         kept.append(safetensors.numpy.save(weights) if is_wanted else None)
     return Fitted(tuple(results), tuple(kept))
 
 
-def score_test_split(job: Test) -> Tested:
+def score_split(job: Test) -> Tested:
     data = Dataset.shared(Path(job.data))
     layout = lay_out(job.architecture, data.shape, data.classes)
     variables = nn.nest(layout, safetensors.numpy.load(job.weights))
-    return Tested(_score(job.architecture, variables, data, data.test)[1])
+    found = _score(job.architecture, variables, data, getattr(data, job.split))
+    return Tested(found.accuracy, found.balanced_accuracy)
 
 
 @functools.lru_cache(maxsize=1)
@@ -112,29 +116,43 @@ def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int
     return events.count("/jax/compilation_cache/cache_hits")
 
 
+def _restore(trainer: Trainer, checkpoint: bytes) -> float:
+    """Returns its place on the schedule."""
+    snapshot = safetensors.numpy.load(checkpoint)
+    trainer.restore(snapshot, int(snapshot["step"]))
+    return float(snapshot["place"])
+
+
+def _enter_phase(trainer: Trainer, job: Fit, place: float) -> float:
+    """Returns the place at which the phase ends."""
+    total = job.trials[0].steps
+    phase = next((phase for phase in job.phases if place < phase.end * total), job.phases[-1])
+    trainer.show(phase.side, phase.is_gentle)
+    return phase.end * total
+
+
 def _train(
     trainer: Trainer,
     job: Fit,
+    place: float,
     per_epoch: float,
     deadline: float,
     send: Callable[[Advanced], None],
     curve_point: Callable[[], CurvePoint],
 ) -> np.ndarray:
     """Runs to the schedule's end, or until all agents diverge. Returns which have not."""
-    total, place = job.trials[0].steps, 0.0
-    if job.checkpoint:
-        snapshot = safetensors.numpy.load(job.checkpoint)
-        trainer.restore(snapshot, int(snapshot["step"]))
-        place = float(snapshot["place"])
-        del snapshot
-    is_sound = np.ones(len(job.trials), bool)
+    total, is_sound = job.trials[0].steps, np.ones(len(job.trials), bool)
     count, stride = 1, 1.0
     per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))
     began = saved_at = time.monotonic()
     first_step = saved_step = trainer.step
 
     while place < total and is_sound.any():
-        count = min(count, trainer.steps_per_call, math.ceil((total - place) / stride))
+        size, end = trainer.size, _enter_phase(trainer, job, place)
+        if trainer.size != size:  # its pace is another
+            trainer.compile()
+            count, began, first_step = 1, time.monotonic(), trainer.step
+        count = min(count, trainer.steps_per_call, math.ceil((end - place) / stride))
         next_point = math.ceil((trainer.step // per_point + 1) * per_point)
         if job.curves:
             count = min(count, max(next_point - trainer.step, 1))
@@ -163,11 +181,31 @@ def _train(
     return is_sound
 
 
+def _validate(
+    architecture: Architecture, variables: nn.Variables, data: Dataset, most: int | None
+) -> Result | None:
+    """None if the loss is not finite."""
+    found = _score(architecture, variables, data, data.validation, most)
+    if not math.isfinite(found.loss):
+        return None
+    return Result(
+        status="ok",
+        validation_accuracy=found.accuracy,
+        validation_loss=found.loss,
+        balanced_accuracy=found.balanced_accuracy,
+        balanced_loss=found.balanced_loss,
+        ignored_classes=found.ignored_classes,
+        validation_images=len(metrics.sample(data, data.validation, most)),
+    )
+
+
 def _score(
-    architecture: Architecture, variables: nn.Variables, data: Dataset, rows: np.ndarray
-) -> tuple[float, float]:
-    """The cross-entropy and the accuracy."""
+    architecture: Architecture,
+    variables: nn.Variables,
+    data: Dataset,
+    whole: np.ndarray,
+    most: int | None = None,
+) -> metrics.Metrics:
+    rows = metrics.sample(data, whole, most)
     scores = nn.log_probabilities(architecture, variables, data.scale.moments, data.images, rows)
-    labels = data.labels[rows]
-    loss = -scores[np.arange(len(rows)), labels].mean(dtype=float)
-    return float(loss), float((scores.argmax(1) == labels).mean())
+    return metrics.measure(scores, data, rows, whole)

@@ -14,14 +14,18 @@ Curves = Literal["sampled", "full"]
 Status = Literal["ok", "diverged", "too_large", "error", "crashed"]
 
 
-class Trial(msgspec.Struct, frozen=True):
+class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
     """One training. The whole of it is the key under which its result is kept."""
 
     candidate: Candidate
     steps: int
+    parent: int | None = None  # the id of the trial whose weights it carries on from
+    round: int = 0
 
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
+        fields = msgspec.to_builtins(self)
+        fields["candidate"]["recipe"] = self.candidate.recipe.in_use()
+        return hashlib.sha256(msgspec.json.encode(fields)).hexdigest()[:16]
 
     def seed(self, run_seed: int) -> int:
         return int(self.digest(), 16) ^ run_seed
@@ -34,6 +38,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None = None
     validation_accuracy: float | None = None
     validation_loss: float | None = None
+    balanced_accuracy: float | None = None
+    balanced_loss: float | None = None
+    ignored_classes: int = 0
+    validation_images: int | None = None
     steps: int = 0
     group_size: int = 1
     compile_seconds: float = 0.0
@@ -48,12 +56,25 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def shortfall(self, criterion: Criterion) -> float:
         """Lower is better, and a failure's is infinite."""
         if criterion == "loss" or self.validation_accuracy is None:
-            return self.loss
-        return 1 - self.validation_accuracy
+            return self.loss + self.handicap
+        return 1 - self.validation_accuracy + self.handicap
+
+    @property
+    def handicap(self) -> float:
+        """Added to an error or a loss, it ranks a model that ignores a class behind all others."""
+        return 1e6 if self.ignored_classes else 0.0
 
     @property
     def seconds(self) -> float:
         return self.compile_seconds + self.train_seconds + self.validation_seconds
+
+
+class Phase(msgspec.Struct, frozen=True):
+    """A part of a training, which lasts until the share `end` of its schedule."""
+
+    end: float = 1.0
+    side: float = 1.0  # the share of their sides that the images are scaled to
+    is_gentle: bool = False  # of the recipe's augmentations, only flips and shifts are kept
 
 
 class Fit(msgspec.Struct, frozen=True, tag=True):
@@ -71,12 +92,16 @@ class Fit(msgspec.Struct, frozen=True, tag=True):
     send_checkpoints: bool = False
     checkpoint: bytes | None = None
     curves: Curves | None = None
+    starts: tuple[bytes | None, ...] = ()  # each trial's first weights, if any has a parent
+    scored: int | None = None  # the most validation images to score
+    phases: tuple[Phase, ...] = (Phase(),)
 
 
 class Test(msgspec.Struct, frozen=True, tag=True):
     data: str
     architecture: Architecture
     weights: bytes
+    split: Literal["validation", "test"] = "test"
 
 
 class Ready(msgspec.Struct, frozen=True, tag=True):
@@ -112,6 +137,7 @@ class Fitted(msgspec.Struct, frozen=True, tag=True):
 
 class Tested(msgspec.Struct, frozen=True, tag=True):
     accuracy: float
+    balanced_accuracy: float | None = None
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True):

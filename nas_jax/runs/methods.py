@@ -33,7 +33,7 @@ PROTOCOLS = {
     "paper_blocks": Protocol(20, 20, 10),
     "evocnn": Protocol(50, 50, 10),
 }
-USUAL_SPACES = {"fmcgep": "blocks"}
+USUAL_SPACES = {"auto": "modern", "fmcgep": "blocks"}
 PAPER_SPACES = {"fmcgep": "paper_blocks", "evocnn": "evocnn"}
 
 
@@ -61,6 +61,8 @@ def choose(options: SearchOptions, given: Mapping[str, Any]) -> Method:
     for name in "init", "ask", "tell":
         if getattr(searcher, name) is getattr(Searcher, name):
             raise InputError(f"method={options.method} does not define {name}")
+    if options.preset and options.method == "auto":
+        raise InputError("preset=paper needs a paper's method, such as gsa or fmcgep, and not auto")
     own, other = (PAPER_SPACES, "paper") if options.preset else (USUAL_SPACES, "compact")
     name = options.space or own.get(options.method, other)
     make_space = _find("space", name, {**SPACES, **given})

@@ -13,8 +13,9 @@ from nas_jax import grading
 from nas_jax.architecture import Recipe
 from nas_jax.errors import InputError
 from nas_jax.files import write_json
-from nas_jax.grading import Observation, Setting, Tables
+from nas_jax.grading import Observation, Tables
 from nas_jax.runs.folder import Folder
+from nas_jax.searchers.screen import setting_of
 
 
 class Calibration(NamedTuple):
@@ -74,17 +75,11 @@ def _observe(folder: Folder) -> tuple[tuple[str, str], Observation] | None:
         steps, accuracy = outcome.steps, outcome.validation_accuracy
     else:
         return None
-    recipe = msgspec.convert({k: run.settings[k] for k in Recipe.__struct_fields__}, Recipe)
+    stored = {name: run.settings.get(name) for name in Recipe.__struct_fields__}
+    recipe = msgspec.convert({k: v for k, v in stored.items() if v is not None}, Recipe)
     with (folder.path / "splits.csv").open(encoding="utf-8", newline="") as file:
         images = sum(row[-1] == "train" for row in csv.reader(file))
-    setting = Setting(
-        recipe.optimizer,
-        recipe.learning_rate,
-        recipe.batch_size,
-        _epochs(steps, Decimal(images) / recipe.batch_size),
-        recipe.dropout,
-        "on" if recipe.augmentation else "off",
-    )
+    setting = setting_of(recipe, _epochs(steps, Decimal(images) / recipe.batch_size))
     return (run.settings["data"], run.settings["architecture"]), Observation(setting, accuracy)
 
 

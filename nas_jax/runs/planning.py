@@ -2,6 +2,7 @@
 
 import math
 
+import msgspec
 import numpy as np
 
 from nas_jax.architecture import Candidate
@@ -14,9 +15,9 @@ from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.overrides import changed_head, changed_recipe
 from nas_jax.runs.records import Budget, Plan
+from nas_jax.runs.rungs import LARGEST_POPULATION
 from nas_jax.searchers import Point, Space
 
-LARGEST_POPULATION = 30  # that is planned, outside the paper preset
 PAPER_FINAL_EPOCHS = 100  # psoCNN's; the papers' own are lost
 FINAL_SHARE = 0.5  # of a time budget, at most
 FINAL_EPOCHS = 100  # under a time budget, at most
@@ -35,13 +36,31 @@ def default_seconds(data: Dataset) -> float:
     return 60.0 * min(max(round((data.images.size / 1e5) ** (1 / 3)), 1), 60)
 
 
-def candidate_of(space: Space, point: Point, context: Context) -> Candidate:
-    """With the parts of the recipe that the user has fixed."""
+def candidate_of(space: Space, point: Point, context: Context, balance: bool) -> Candidate:
+    """With the parts of the recipe that the user has fixed. `balance` is of any rare classes."""
     candidate, size = space.candidate(point), context.data.image_size
     if tuple(candidate.image_size) != size:
         raise InputError(f"the space gives the image size {candidate.image_size}, not {size}")
     architecture = changed_head(candidate.architecture, context.options)
-    return Candidate(architecture, changed_recipe(candidate.recipe, context.options), size)
+    recipe = candidate.recipe
+    if balance and context.data.rare_classes.any():
+        recipe = msgspec.structs.replace(recipe, balance=True)
+    return Candidate(architecture, changed_recipe(recipe, context.options), size)
+
+
+def typical_draw(context: Context, space: Space, seed: int) -> Candidate:
+    rng = np.random.default_rng(seed)
+    drawn = [space.candidate(space.draw(rng)) for _ in range(40)]
+    faults = [misfit(candidate, context.data) for candidate in drawn]
+    if all(faults):
+        raise InputError(f"no network drawn from the space fits the images: {faults[0]}")
+    drawn = [candidate for candidate, fault in zip(drawn, faults, strict=True) if not fault]
+    works = np.array([step_work(candidate, context.data) for candidate in drawn])
+    return drawn[int(np.abs(works - works.mean()).argmin())]
+
+
+def group_size(context: Context, options: SearchOptions) -> int:
+    return options.group_size or (1 if context.machine.is_cpu else 8)
 
 
 def largest_population(options: SearchOptions, method: Method) -> int:
@@ -55,14 +74,7 @@ def make_plan(
 ) -> Plan:
     """Without a time budget, the plan depends neither on the clock nor on the workers."""
     workers, protocol = context.pool.size, method.protocol
-    rng = np.random.default_rng(options.seed)
-    drawn = [candidate_of(space, space.draw(rng), context) for _ in range(40)]
-    faults = [misfit(candidate, context.data) for candidate in drawn]
-    if all(faults):
-        raise InputError(f"no network drawn from the space fits the images: {faults[0]}")
-    drawn = [candidate for candidate, fault in zip(drawn, faults, strict=True) if not fault]
-    works = np.array([step_work(candidate, context.data) for candidate in drawn])
-    typical = drawn[np.abs(works - works.mean()).argmin()]
+    typical = typical_draw(context, space, options.seed)
     batch_size = typical.recipe.batch_size
     epoch = context.steps_for(1, batch_size)
     epochs = options.trial_epochs or (protocol.trial_epochs if options.preset else None)
@@ -71,9 +83,10 @@ def make_plan(
     steps, final_seconds = fixed_steps or min(max(epoch, 100), 1000), None
     trials = float(budget.trials or math.inf)
     if budget.seconds:
-        probe = _probe(context, typical, budget.seconds, fixed_steps or FEWEST_STEPS)
-        pace = probe.train_seconds / probe.steps
-        overhead = cold_seconds(probe, typical, context.data) - probe.train_seconds
+        probed = CPU_PROBE_STEPS if context.machine.is_cpu else ACCELERATOR_PROBE_STEPS
+        timed = probe(context, typical, budget.seconds, probed, fixed_steps or FEWEST_STEPS)
+        pace = timed.train_seconds / timed.steps
+        overhead = cold_seconds(timed, typical, context.data) - timed.train_seconds
         # The winner is often larger than a typical draw.
         final_seconds = 2 * (overhead + pace * final_steps(context, options, budget, batch_size, 0))
         if not context.machine.is_cpu:  # workers take turns on a device that they share
@@ -93,8 +106,14 @@ def make_plan(
         )
         population = options.population or int(min(max(fitting, 2), LARGEST_POPULATION))
         iterations = options.iterations or max(round(trials / population) - 1, 3)
-    group_size = options.group_size or (1 if context.machine.is_cpu else 8)
-    return Plan(population, iterations, steps, group_size, final_seconds, method.searcher.criterion)
+    return Plan(
+        population,
+        iterations,
+        steps,
+        group_size(context, options),
+        final_seconds,
+        method.searcher.criterion,
+    )
 
 
 def search_seconds(left: float, final_seconds: float | None) -> float:
@@ -116,29 +135,33 @@ def final_steps(
 
 def closing_seconds(trial: Result, data: Dataset) -> float:
     """For scoring a model like this trial's on both held-out splits, and saving it."""
-    return 0.5 + 1.2 * trial.validation_seconds * (1 + len(data.test) / len(data.validation))
+    scored = trial.validation_images or len(data.validation)
+    return 0.5 + 1.2 * trial.validation_seconds * (len(data.validation) + len(data.test)) / scored
 
 
-def _probe(context: Context, candidate: Candidate, seconds: float, fewest_steps: int) -> Result:
-    """Times a few steps of a typical network, and refuses a budget that cannot fit one trial."""
-    job = Fit(
-        context.shared_data(),
-        (Trial(candidate, CPU_PROBE_STEPS if context.machine.is_cpu else ACCELERATOR_PROBE_STEPS),),
-        (0,),
-        context.precision,
-        keep_below=0,
-    )
-    event = context.finish_job("Measuring the machine", lambda: job, until=0.7 * seconds)
+def probe(
+    context: Context,
+    candidate: Candidate,
+    seconds: float,
+    steps: int,
+    fewest_steps: int,
+    scored: int | None = None,
+) -> Result:
+    """Times a few steps of a network, and refuses a budget that cannot fit one trial."""
+    trials = (Trial(candidate, steps),)
+    job = Fit(context.shared_data(), trials, (0,), context.precision, keep_below=0, scored=scored)
+    title, until = "Measuring the machine", context.seconds + 0.7 * (seconds - context.seconds)
+    event = context.finish_job(title, lambda: job, until=until, program=candidate.program)
     needed = 2 * context.seconds
     if event is not None:
         if not isinstance(event, Fitted) or not event.results[0].steps:
             return Result(status="ok", steps=1, train_seconds=0.1)  # the trials will tell the fault
-        (probe,) = event.results
-        trial = cold_seconds(probe, candidate, context.data)
-        trial += probe.train_seconds * (fewest_steps / probe.steps - 1)
-        needed = context.seconds + trial + closing_seconds(probe, context.data)
+        (timed,) = event.results
+        trial = cold_seconds(timed, candidate, context.data)
+        trial += timed.train_seconds * (fewest_steps / timed.steps - 1)
+        needed = context.seconds + trial + closing_seconds(timed, context.data)
         if needed <= seconds:
-            return probe
+            return timed
     raise InputError(
         f"time_budget={seconds:g} is too short for even one trial on this data and machine; "
         f"allow at least {math.ceil(1.5 * needed)} seconds"

@@ -1,5 +1,6 @@
 """Long-lived worker processes on this machine. They share nothing with the run folder's files."""
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
@@ -10,6 +11,7 @@ import msgspec
 import psutil
 
 from nas_jax.errors import InputError, RunError
+from nas_jax.nn.compiling import KEPT_PROGRAMS
 from nas_jax.runs.launch import Launched, Setup
 from nas_jax.runs.messages import Advanced, Event, Failed, Job, Ready
 
@@ -31,6 +33,7 @@ class _Worker:
         self._process = launched.process
         self.task: _Task | None = None
         self.ready: Ready | None = None
+        self.programs: collections.deque[Hashable] = collections.deque(maxlen=KEPT_PROGRAMS)
 
     def begin(self, task: _Task) -> None:
         self.task, message = task, msgspec.msgpack.encode(task.make_job())
@@ -100,11 +103,24 @@ class Pool:
                 worker.stop()
         self._workers = kept + [_Worker(setup) for setup in wanted]
 
-    def submit(self, key: Hashable, make_job: Callable[[], Job], refresh: bool = True) -> None:
+    def is_warm(self, program: Hashable) -> bool:
+        """Whether an idle worker was lately given a job under that name, and so has it compiled."""
+        return any(worker.task is None and program in worker.programs for worker in self._workers)
+
+    def submit(
+        self,
+        key: Hashable,
+        make_job: Callable[[], Job],
+        refresh: bool = True,
+        program: Hashable = None,
+    ) -> None:
         """Needs an idle worker. `make_job` is called again for a retry."""
-        worker = next(worker for worker in self._workers if worker.task is None)
+        idle = (worker for worker in self._workers if worker.task is None)
+        worker = max(idle, key=lambda worker: program in worker.programs)
         if refresh and worker.is_spent():
             worker = self._replace(worker)
+        if program is not None and program not in worker.programs:
+            worker.programs.append(program)
         worker.begin(_Task(key, make_job))
 
     def wait(self, timeout: float) -> list[tuple[Any, Event]]:

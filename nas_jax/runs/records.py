@@ -7,7 +7,9 @@ import msgspec
 
 from nas_jax.architecture import Candidate, Recipe, parse
 from nas_jax.runs.messages import Precision, Result, Trial
+from nas_jax.runs.rungs import Rungs
 from nas_jax.searchers.searcher import Criterion
+from nas_jax.searchers.space import Point
 
 FORMAT = 1
 
@@ -25,6 +27,27 @@ class Budget(msgspec.Struct, frozen=True):
         return any((ours or math.inf) > (theirs or math.inf) for ours, theirs in pairs)
 
 
+class Timing(msgspec.Struct, frozen=True):
+    speed: float  # one worker's work in a second
+    search_seconds: float  # as planned
+    compile_seconds: float
+
+
+class Round(msgspec.Struct, frozen=True):
+    """What `auto` does with one budget. Work is in the units of `estimates.step_work`."""
+
+    budget: Budget
+    first_trial: int
+    first_iteration: int
+    starts: tuple[Point, ...]
+    rungs: Rungs
+    trial_work: float  # on the first rung
+    final_work: float  # of each device
+    devices: int
+    scored: int  # the most validation images for a trial
+    timing: Timing | None  # if there is a time budget
+
+
 class Plan(msgspec.Struct, frozen=True):
     """Fixed before a search's first trial, and kept by every resume."""
 
@@ -34,6 +57,7 @@ class Plan(msgspec.Struct, frozen=True):
     group_size: int
     final_seconds: float | None = None  # the most that the final training can use
     criterion: Criterion = "loss"
+    rounds: tuple[Round, ...] = ()  # of `auto`; a larger budget adds one
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -53,6 +77,8 @@ class Standing(msgspec.Struct, frozen=True):
     search_until: float | None = None
     search_ended: str | None = None  # the reason
     search_seconds: float | None = None  # spent when it ended
+    rounds: int = 0  # of `auto`, that have begun
+    winner_point: Point | None = None
     diverged: bool = False  # of `train`, which then has no result
 
 
@@ -66,15 +92,37 @@ class Record(Result, frozen=True, kw_only=True):
     image_size: tuple[int, int]
     parameters: int
     flops: int
+    planned_steps: int | None = None  # if they are not the plan's
+    round: int = 0
+    rung: int = 0
+    parent: int | None = None
+    expected_error: float | None = None  # after the final training
 
-    def rank(self, plan: Plan) -> tuple[float, float, int]:
-        return self.shortfall(plan.criterion), self.loss, self.id
+    @property
+    def weights_name(self) -> str:
+        return f"trial-{self.id}"
+
+    def rank(self, plan: Plan) -> tuple[float, ...]:
+        """Lower is better. In `auto`, later rounds and higher rungs know more."""
+        if self.expected_error is None:
+            return self.shortfall(plan.criterion), self.loss, self.id
+        return self.handicap, -self.round, -self.rung, self.expected_error, self.id
 
     def candidate(self) -> Candidate:
         return Candidate(parse(self.architecture), self.recipe, self.image_size)
 
     def trial(self, plan: Plan) -> Trial:
-        return Trial(self.candidate(), plan.trial_steps)
+        return Trial(
+            self.candidate(), self.planned_steps or plan.trial_steps, self.parent, self.round
+        )
+
+
+class FrontPoint(msgspec.Struct, frozen=True):
+    trial: int
+    architecture: str
+    parameters: int
+    flops: int
+    validation_accuracy: float
 
 
 class SearchSummary(msgspec.Struct, frozen=True):
@@ -86,6 +134,8 @@ class SearchSummary(msgspec.Struct, frozen=True):
     winner: int
     validation_accuracy: float | None  # of the winner's trial
     final_validation_accuracy: float | None  # of its final training, if that is a fair score
+    winner_was_a_start: bool | None = None  # in `auto`
+    front: tuple[FrontPoint, ...] = ()
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +150,9 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     validation_accuracy: float
     test_accuracy: float
     test_images: int
+    balanced_validation_accuracy: float | None = None
+    balanced_test_accuracy: float | None = None
+    ignored_classes: int = 0
     steps: int
     weights_from: Literal["training", "trial"]
     weights_digest: str
@@ -112,4 +165,5 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     precision: Precision
     versions: dict[str, str]
     seconds: float
+    search_seconds: float | None = None  # those until the last search ended
     data_notes: tuple[str, ...] = ()

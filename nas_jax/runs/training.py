@@ -55,7 +55,11 @@ def train(context: Context, architecture: Architecture, recipe: Recipe, curves: 
     published = PAPER_STEP_EPOCHS if recipe.schedule == "step" else PAPER_EPOCHS
     usual = published if context.options.preset else DEFAULT_EPOCHS
     steps = context.asked_steps(size) or context.steps_for(usual, size)
-    settings = {"architecture": to_text(architecture)} | msgspec.structs.asdict(candidate.recipe)
+    settings = (
+        {"architecture": to_text(architecture)}
+        | dict.fromkeys(Recipe.__struct_fields__)
+        | candidate.recipe.in_use()
+    )
     # Where no rate depends on the length, a longer training carries on from a shorter one.
     settings["steps"] = None if recipe.schedule in ("sgdr", "constant") else steps
     run, budget = context.resume("train", settings), Budget(steps=steps)

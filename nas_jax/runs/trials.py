@@ -1,18 +1,21 @@
 """Runs a searcher's trials on the workers, each only once, and logs them."""
 
+import functools
+import itertools
 import math
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from nas_jax.architecture import Layout, to_text
-from nas_jax.architecture.recipe import static_part
-from nas_jax.errors import InputError
+from nas_jax.errors import InputError, RunError
 from nas_jax.runs.context import Context, duration
 from nas_jax.runs.estimates import layout_of, misfit, step_work, too_large, training_bytes
 from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 from nas_jax.runs.records import Budget, Plan, Record
+
+MOST_FAILURES = 20  # before any trial has succeeded
 
 Group = tuple[Trial, ...]
 
@@ -25,11 +28,12 @@ class _Cost(NamedTuple):
 class TrialRunner:
     """`records` starts as the log, so that a resumed search replays without training."""
 
-    def __init__(self, context: Context, plan: Plan, budget: Budget) -> None:
-        self._context, self._plan, self._budget = context, plan, budget
+    def __init__(self, context: Context, plan: Plan, budget: Budget, first_id: int = 0) -> None:
+        self._context, self._plan, self._budget, self._first_id = context, plan, budget, first_id
         self.records = {record.trial(plan): record for record in context.folder.trials.read()}
         self._logged = {record.id: trial for trial, record in self.records.items()}
         self.ids: dict[Trial, int] = {}  # in the order first asked
+        self._iterations = {line["iteration"] for line in context.folder.iterations.read()}
         self._costs: dict[Trial, _Cost] = {}
         self._began, self._replayed = context.seconds, len(self.records)
 
@@ -38,10 +42,34 @@ class TrialRunner:
         sound = (record for record in self.records.values() if record.status == "ok")
         return min(sound, key=lambda record: record.rank(self._plan), default=None)
 
+    def winner(self, ended: str) -> Record:
+        if self.best:
+            return self.best
+        if not self.records:
+            raise RunError(
+                f"no trial finished before {ended}; a larger time_budget resumes the run"
+            )
+        first = min(self.records.values(), key=lambda record: record.id)
+        raise RunError(
+            f"all {len(self.records)} trials failed. The first, {first.architecture}, ended as "
+            f"{first.status}: {first.error}"
+        )
+
+    def log_iteration(self, iteration: int, figures: dict[str, float], is_news: bool) -> None:
+        """Unless it is logged already."""
+        if iteration in self._iterations:
+            return
+        rounded = {name: round(float(value), 6) for name, value in figures.items()}
+        counts = {"iteration": int(iteration), "trials": self._first_id + len(self.ids)}
+        self._context.folder.iterations.append(counts | rounded)
+        if figures and is_news:
+            shown = (f"{name.replace('_', ' ')} {value:.4g}" for name, value in rounded.items())
+            self._context.say(f"After iteration {iteration}: {', '.join(shown)}")
+
     def run(self, trials: list[Trial], iteration: int) -> str | None:
         """Gives each trial a record, or returns the reason why the budget does not allow it."""
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.ids]
-        self.ids |= {trial: len(self.ids) + place for place, trial in enumerate(new)}
+        self.ids |= dict(zip(new, itertools.count(self._first_id + len(self.ids))))
         if any(self._logged.get(self.ids[trial], trial) != trial for trial in new):
             raise InputError(
                 f"the method or its space no longer gives the trials in {self._context.folder.path}"
@@ -52,6 +80,8 @@ class TrialRunner:
         groups = self._groups(allowed, iteration)
         waiting = [group for group in groups if any(trial not in self.records for trial in group)]
         self._train(waiting, iteration)
+        if self._is_hopeless():
+            return "every trial failed"
         if any(trial not in self.records for trial in allowed):
             return "the time for searching is used up"
         return "the trials are used up" if len(allowed) < len(new) else None
@@ -66,13 +96,12 @@ class TrialRunner:
                 self._log(trial, iteration, Result(status="error", error=reason), None)
                 continue
             cost = self._costs[trial] = _Cost(
-                step_work(candidate, data), training_bytes(candidate, data)
+                trial.steps * step_work(candidate, data), training_bytes(candidate, data)
             )
             if reason := too_large(cost.memory, memory):
                 self._log(trial, iteration, Result(status="too_large", error=reason), None)
             else:
-                key = candidate.architecture, static_part(candidate.recipe)
-                matching.setdefault(key, []).append(trial)
+                matching.setdefault((candidate.program, trial.steps), []).append(trial)
         groups = []
         for members in matching.values():
             size = min(self._plan.group_size, memory // self._costs[members[0]].memory)
@@ -83,10 +112,13 @@ class TrialRunner:
         context = self._context
         running: list[Group] = []
         while (waiting or running) and context.seconds < self._deadline():
+            if self._is_hopeless():
+                return
             while context.pool.idle and (group := self._next(waiting, running)):
                 waiting.remove(group)
                 running.append(group)
-                context.pool.submit(group, lambda group=group: self._job(group))  # type: ignore[misc]
+                job = functools.partial(self._job, group)
+                context.pool.submit(group, job, program=group[0].candidate.program)
             if not running:
                 return
             for group, event in context.pool.wait(min(self._deadline() - context.seconds, 1.0)):
@@ -103,13 +135,16 @@ class TrialRunner:
                 f"Iteration {iteration}: {len(running)} in training; {self._time_left()}"
             )
 
+    def _is_hopeless(self) -> bool:
+        return len(self.records) >= MOST_FAILURES and not self.best
+
     def _deadline(self) -> float:
         """The search takes the final training's time too until it has something to show."""
         until = self._context.standing.search_until if self.best else self._budget.seconds
         return until or math.inf
 
     def _next(self, waiting: list[Group], running: list[Group]) -> Group | None:
-        """The costliest group that fits the time and memory left, so that workers end together."""
+        """Of those that fit the time and memory left."""
         context = self._context
         sizes = [self._cost(group).memory for group in running]
         free = context.machine.free_memory(sizes, context.pool.size)
@@ -120,8 +155,12 @@ class TrialRunner:
             if self._cost(group).memory <= free
             and context.seconds + overhead + pace * self._cost(group).work < self._deadline()
         ]
+        return max(fitting, key=self._priority, default=None)
+
+    def _priority(self, group: Group) -> Any:
+        """The costliest first, so that workers end together, unless there is nothing to show."""
         is_urgent = self._budget.seconds and not self.best
-        return (min if is_urgent else max)(fitting, key=self._cost, default=None)
+        return tuple(-x if is_urgent else x for x in self._cost(group))
 
     def _cost(self, group: Group) -> _Cost:
         work, memory = self._costs[group[0]]
@@ -161,23 +200,34 @@ class TrialRunner:
             image_size=candidate.image_size,
             parameters=layout.parameters,
             flops=layout.flops,
+            **self._notes(trial, result),
         )
-        # In this order, the log's best trial always has its weights.
-        is_best = weights is not None and self.best is record
-        if weights and is_best:
-            context.folder.save_weights(weights_name(record), weights)
+        # In this order, every logged trial that is worth keeping has its weights.
+        kept, is_best = [x.weights_name for x in self._worth_keeping()], self.best is record
+        if weights and record.weights_name in kept:
+            context.folder.save_weights(record.weights_name, weights)
         context.folder.trials.append(record)
-        if is_best:
-            context.folder.keep_only(weights_name(record))
+        if record.weights_name in kept:
+            context.folder.keep_only(*kept)
         context.save_standing()
 
         score = f"{record.status}: {record.error}"
         if record.status == "ok":
             score = f"{record.validation_accuracy:.2%}, loss {record.loss:.4f}{' (best)' * is_best}"
         context.say(
-            f"Trial {record.id}, iteration {iteration}: {record.architecture}: {score}; "
+            f"Trial {record.id}, iteration {iteration}: {self._title(record)}: {score}; "
             f"{self._time_left()}"
         )
+
+    def _title(self, record: Record) -> str:
+        return record.architecture
+
+    def _notes(self, trial: Trial, result: Result) -> dict[str, Any]:
+        """More fields of its record."""
+        return {}
+
+    def _worth_keeping(self) -> list[Record]:
+        return [self.best] if self.best else []
 
     def _time_left(self) -> str:
         seconds, trials = self._budget.seconds, self._budget.trials
@@ -189,7 +239,3 @@ class TrialRunner:
         total = trials or self._plan.population * (1 + 1.5 * self._plan.iterations)
         pace = (self._context.seconds - self._began) / (len(self.records) - self._replayed)
         return f"about {duration(pace * (total - len(self.records)))} of searching left"
-
-
-def weights_name(record: Record) -> str:
-    return f"trial-{record.id}"

@@ -36,7 +36,7 @@ def main(descriptor: int) -> None:
     while True:
         job = msgspec.msgpack.decode(inbox.get(), type=Job)
         try:
-            send(jobs.fit(job, send) if isinstance(job, Fit) else jobs.score_test_split(job))
+            send(jobs.fit(job, send) if isinstance(job, Fit) else jobs.score_split(job))
         except Exception as error:  # one candidate's fault must not end the search
             send(Failed("error", "".join(traceback.format_exception_only(error)).strip()))
 

@@ -9,7 +9,9 @@ from nas_jax.searchers.evocnn import EvoCNN
 from nas_jax.searchers.evocnn_space import evocnn_space
 from nas_jax.searchers.fmcgep import FuzzyGeneExpression
 from nas_jax.searchers.gsa import GravitationalSearch
+from nas_jax.searchers.joined import JoinedSearch
 from nas_jax.searchers.list_operators import crossover, mutate
+from nas_jax.searchers.modern_space import modern_space
 from nas_jax.searchers.paper_space import paper_space
 from nas_jax.searchers.pso import ParticleSwarm
 from nas_jax.searchers.random_search import RandomSearch
@@ -17,6 +19,7 @@ from nas_jax.searchers.searcher import Ask, Score, Searcher
 from nas_jax.searchers.space import Item, Kind, Point, Slots, Space
 
 METHODS: dict[str, type[Searcher]] = {
+    "auto": JoinedSearch,
     "gsa": GravitationalSearch,
     "fmcgep": FuzzyGeneExpression,
     "pso": ParticleSwarm,
@@ -24,6 +27,7 @@ METHODS: dict[str, type[Searcher]] = {
     "random": RandomSearch,
 }
 SPACES: dict[str, Callable[[Shape], Space]] = {
+    "modern": modern_space,
     "compact": compact_space,
     "paper": paper_space,
     "blocks": quick_blocks,
@@ -39,6 +43,7 @@ __all__ = [
     "FuzzyGeneExpression",
     "GravitationalSearch",
     "Item",
+    "JoinedSearch",
     "Kind",
     "ParticleSwarm",
     "Point",
@@ -50,6 +55,7 @@ __all__ = [
     "compact_space",
     "crossover",
     "evocnn_space",
+    "modern_space",
     "mutate",
     "paper_blocks",
     "paper_space",

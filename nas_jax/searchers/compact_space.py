@@ -1,4 +1,4 @@
-"""The default space: plain CNNs that all train quickly on a CPU.
+"""The space of GSA and its rivals: plain CNNs that all train quickly on a CPU.
 
 A convolution's number is a base width, which doubles after each of the first two pools, so that
 every layer costs about the same. Large images get a strided first layer.

@@ -65,7 +65,7 @@ class GravitationalSearch(Searcher):
             case "draw":
                 points = self.draw_population(rng)
             case "move":
-                points, state = self._move_all(state, rng)
+                points, state = self.move_all(state, rng)
             case "cross":
                 worse = _ranked(state.agents)[self.population - self.population // 2 :]
                 points = tuple(
@@ -118,7 +118,7 @@ class GravitationalSearch(Searcher):
         share = (state.iteration - 1) / self.iterations
         return gravity(share, self.schedule, self.highest_gravity, self.lowest_gravity, self.alpha)
 
-    def _move_all(self, state: State, rng: np.random.Generator) -> tuple[tuple[Point, ...], State]:
+    def move_all(self, state: State, rng: np.random.Generator) -> tuple[tuple[Point, ...], State]:
         strength = self._gravity(state)
         weights = masses([agent.now.loss for agent in state.agents])
         points, agents = [], []

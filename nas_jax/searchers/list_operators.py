@@ -99,3 +99,23 @@ def mutate(space: Space, point: Point, rng: np.random.Generator) -> Point:
     new = tuple(space.lists[index].draw_item(rng) for _ in range(added))
     edited = point[index][:start] + new + point[index][start + removed :]
     return space.repair((*point[:index], edited, *point[index + 1 :]), rng)
+
+
+def nudge(space: Space, point: Point, chance: float, rng: np.random.Generator) -> Point:
+    """By `chance` each item takes another kind, or moves one number a step along its range."""
+
+    def nudged(slots: Slots, item: Item) -> Item:
+        if not item.numbers or (len(slots.kinds) > 1 and rng.random() < 0.5):
+            return slots.draw_item(rng)
+        numbers, which = list(item.numbers), rng.integers(len(item.numbers))
+        values = slots.kind(item.kind).ranges[which]
+        place = values.index(numbers[which])
+        steps = [step for step in (place - 1, place + 1) if 0 <= step < len(values)]
+        numbers[which] = values[pick(steps or [place], rng)]
+        return Item(item.kind, tuple(numbers))
+
+    lists = (
+        tuple(nudged(slots, item) if rng.random() < chance else item for item in items)
+        for slots, items in zip(space.lists, point, strict=True)
+    )
+    return space.repair(tuple(lists), rng)

@@ -15,7 +15,7 @@ class Item(NamedTuple):
     """What fills one slot: a kind, and a value from each of that kind's ranges."""
 
     kind: str
-    numbers: tuple[float, ...] = ()
+    numbers: tuple[int | float, ...] = ()
 
 
 Items = tuple[Item, ...]

@@ -4,6 +4,7 @@ import optax
 from jax.typing import ArrayLike
 
 from nas_jax.architecture.recipe import OptimizerName
+from nas_jax.training.muon import muon
 
 MOMENTUM = 0.9
 
@@ -12,6 +13,8 @@ def optimizer(
     name: OptimizerName, rate: ArrayLike, weight_decay: ArrayLike
 ) -> optax.GradientTransformation:
     """`rate` and `weight_decay` may be traced. Only AdamW keeps the decay out of the gradient."""
+    if name == "muon":
+        return muon(rate, weight_decay)
     direction = {
         "adam": optax.scale_by_adam(),
         "adamw": optax.scale_by_adam(),

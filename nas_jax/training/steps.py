@@ -12,9 +12,8 @@ from jax import Array, lax
 from nas_jax.architecture import Architecture
 from nas_jax.architecture.recipe import OptimizerName
 from nas_jax.nn import Network, Precision, Training, standardize
-from nas_jax.nn.compiling import compiler_options
+from nas_jax.nn.compiling import KEPT_PROGRAMS, compiler_options
 from nas_jax.nn.sharing import averaged
-from nas_jax.options import AugmentationName
 from nas_jax.training.augmentation import augment
 from nas_jax.training.optimizers import optimizer
 
@@ -27,11 +26,15 @@ class Program(NamedTuple):
     architecture: Architecture
     classes: int
     optimizer: OptimizerName
-    augmentation: tuple[AugmentationName, ...]
     has_dropout: bool
     precision: Precision
     agents: int
     devices: int
+    size: tuple[int, int]  # that the images are scaled to
+    frozen: tuple[str, ...]  # the paths of weights that stay as they start
+
+    def trained(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {path: array for path, array in params.items() if path not in self.frozen}
 
 
 class State(NamedTuple):
@@ -46,6 +49,7 @@ class Batches(NamedTuple):
     pixels: Any  # or their rows, where the images are on the device already
     labels: Any
     noise: Any
+    changes: Any  # to each image, or None
 
 
 class Images(NamedTuple):
@@ -62,6 +66,7 @@ class Numbers(NamedTuple):
     weight_decay: Any
     dropout: Any
     novelty: Any
+    label_smoothing: Any
 
 
 def replicate(arrays: Any, devices: int) -> Any:
@@ -72,7 +77,7 @@ def replicate(arrays: Any, devices: int) -> Any:
     return jax.device_put(arrays, jax.NamedSharding(mesh, jax.P()))
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
 def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
     """Returns `loop(state, batches, numbers, images, count) -> (state, summed loss)`.
 
@@ -80,32 +85,38 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
     results gain a leading axis of agents. With several devices, `batches` gains one before that.
     """
     axis = DEVICE_AXIS if program.devices > 1 else None
-    network = Network(program.architecture, program.classes, None, program.precision, axis)
+    architecture = program.architecture.scaled_to(program.size)
+    network = Network(architecture, program.classes, None, program.precision, axis)
 
     def step(state: State, batch: Batches, numbers: Numbers, source: Images) -> tuple[State, Array]:
         pixels = batch.pixels if source.resident is None else source.resident[batch.pixels]
-        images = standardize(augment(pixels, batch.noise, program.augmentation), source.moments)
+        if batch.changes is None:
+            images = standardize(pixels, source.moments)
+        else:
+            images = augment(pixels, source.moments, batch.changes, program.size)
         dropout = numbers.dropout if program.has_dropout else None
 
         def loss_of(params: Any) -> tuple[Array, Any]:
             logits, changed = network.apply(
-                {"params": params, "batch_stats": state.batch_stats},
+                {"params": state.params | params, "batch_stats": state.batch_stats},
                 images,
                 Training(batch.noise, numbers.novelty, dropout),
                 mutable=["batch_stats"],
             )
             # One-hot, since the gradient of a gather is a scatter, which is slow to compile.
-            losses = optax.softmax_cross_entropy(
-                logits, jax.nn.one_hot(batch.labels, program.classes)
-            )
+            labels = jax.nn.one_hot(batch.labels, program.classes)
+            smoothed = optax.smooth_labels(labels, numbers.label_smoothing)
+            losses = optax.softmax_cross_entropy(logits, smoothed)
             return losses.mean(), changed["batch_stats"]
 
-        (loss, batch_stats), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
+        trained = program.trained(state.params)
+        (loss, batch_stats), gradients = jax.value_and_grad(loss_of, has_aux=True)(trained)
         if axis:
             loss, gradients = lax.pmean(loss, axis), averaged(gradients, len(images), axis)
         rule = optimizer(program.optimizer, numbers.rate, numbers.weight_decay)
-        updates, optimizer_state = rule.update(gradients, state.optimizer, state.params)
-        return State(optax.apply_updates(state.params, updates), batch_stats, optimizer_state), loss
+        updates, optimizer_state = rule.update(gradients, state.optimizer, trained)
+        params = state.params | optax.apply_updates(trained, updates)
+        return State(params, batch_stats, optimizer_state), loss
 
     pick = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 

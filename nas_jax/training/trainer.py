@@ -8,10 +8,12 @@ import jax
 import numpy as np
 
 from nas_jax.architecture import Architecture, Recipe, lay_out
-from nas_jax.architecture.recipe import OptimizerName, static_part
+from nas_jax.architecture.recipe import static_part
 from nas_jax.data import Dataset
-from nas_jax.nn import Precision, Variables, initial_weights
-from nas_jax.training.batches import stream
+from nas_jax.data.dataset import class_weights
+from nas_jax.nn import Precision, Variables, flatten, initial_weights, nest
+from nas_jax.training.augmentation import GENTLE, draw_changes
+from nas_jax.training.batches import Stream
 from nas_jax.training.optimizers import optimizer
 from nas_jax.training.schedules import learning_rates, warmup_factors
 from nas_jax.training.steps import (
@@ -23,6 +25,7 @@ from nas_jax.training.steps import (
     replicate,
     training_loop,
 )
+from nas_jax.training.whitening import whitening_filters
 
 # A batch's share in the running statistics. Early batches count for more, so that the statistics
 # follow the weights in trainings of a few dozen steps too.
@@ -37,6 +40,7 @@ class Agent(NamedTuple):
 
     recipe: Recipe
     seed: int
+    start: dict[str, np.ndarray] | None = None  # weights by path; else they are drawn
 
 
 class Trainer:
@@ -55,23 +59,44 @@ class Trainer:
         """`resident` is from `make_resident`. Without it, each call is sent its images."""
         if len({static_part(agent.recipe) for agent in agents}) != 1:
             raise ValueError("agents trained together may differ only in their numbers")
-        name, augmentation, has_dropout, self._batch_size = static_part(agents[0].recipe)
+        name, self._is_augmented, has_dropout, self._batch_size = static_part(agents[0].recipe)
         if self._batch_size % devices:
             raise ValueError(f"{devices} devices cannot share a batch of {self._batch_size}")
         self._agents, self._data, self._rows, self._devices = agents, data, rows, devices
         layout = lay_out(architecture, data.shape, data.classes)
-        program = Program(
+        size = architecture.working_size(data.shape)
+        whitening = whitening_filters(layout, data, rows, size)
+        self._program = program = Program(
             architecture,
             data.classes,
             name,
-            augmentation,
             has_dropout,
             precision,
             len(agents),
             devices,
+            size,
+            tuple(whitening),
         )
-        self._loop = training_loop(program)
-        states = [_fresh(initial_weights(layout, agent.seed), name) for agent in agents]
+        self.full_size = self.size = size
+        self._is_gentle = False
+        states = [
+            _fresh(
+                nest(
+                    layout, agent.start or flatten(initial_weights(layout, agent.seed)) | whitening
+                ),
+                program,
+            )
+            for agent in agents
+        ]
+        labels = data.labels[rows]
+        self._streams = [
+            Stream(
+                len(rows),
+                agent.seed,
+                class_weights(labels)[labels] if agent.recipe.balance else None,
+            )
+            for agent in agents
+        ]
         self._state = replicate(self._join(states), devices)
         self.step = 0
         self._images = Images(data.scale.moments, resident)
@@ -83,6 +108,12 @@ class Trainer:
             epoch = math.ceil(len(rows) / self._batch_size)
             self.steps_per_call = min(max(epoch, most_steps), MOST_RESIDENT_STEPS)
 
+    def show(self, share: float, is_gentle: bool) -> None:
+        """From now on, images with this share of their sides, which the weights must allow."""
+        self._is_gentle = is_gentle
+        height, width = (max(round(share * side), 1) for side in self.full_size)
+        self.size = height, width
+
     def compile(self) -> None:
         """Compiles ahead of the first step, so that the two can be timed apart."""
         self.advance(np.zeros(0), 1)
@@ -92,14 +123,15 @@ class Trainer:
 
         There may be up to `steps_per_call` places. Returns each agent's mean training loss.
         """
-        inputs = self._join([self._inputs(agent, places, total) for agent in self._agents])
-        batches, numbers = inputs
+        pairs = zip(self._agents, self._streams, strict=True)
+        batches, numbers = self._join([self._inputs(*pair, places, total) for pair in pairs])
         if self._devices > 1:
             example_axis = 1 + (len(self._agents) > 1)
             batches = jax.tree.map(
                 lambda x: np.stack(np.split(x, self._devices, example_axis)), batches
             )
-        self._state, losses = self._loop(
+        loop = training_loop(self._program._replace(size=self.size))
+        self._state, losses = loop(
             self._state, batches, numbers, self._images, np.int32(len(places))
         )
         self.step += len(places)
@@ -124,21 +156,27 @@ class Trainer:
         state = jax.tree.map_with_path(lambda p, _: snapshot[jax.tree_util.keystr(p)], self._state)
         self._state, self.step = replicate(state, self._devices), step
 
-    def _inputs(self, agent: Agent, places: np.ndarray, total: float) -> tuple[Batches, Numbers]:
+    def _inputs(
+        self, agent: Agent, stream: Stream, places: np.ndarray, total: float
+    ) -> tuple[Batches, Numbers]:
         recipe, size, count = agent.recipe, self._batch_size, len(places)
-        chosen, noise = stream(
-            len(self._rows), agent.seed, self.step * size, (self.step + count) * size
-        )
-        rows = self._rows[chosen].reshape(count, size)
+        chosen, noise = stream.between(self.step * size, (self.step + count) * size)
+        rows, noise = self._rows[chosen].reshape(count, size), noise.reshape(count, size)
+        is_changed = self._is_augmented or self.size != self._data.image_size
+        view = math.sqrt(self.size[0] / self.full_size[0])
+        kinds = tuple(kind for kind in recipe.augmentation if kind in GENTLE or not self._is_gentle)
+        shown = noise, kinds, self._data.image_size, view
+        changes = draw_changes(*shown) if is_changed else None
         steps = self.step + np.arange(count)
         pixels = self._data.images[rows] if self._images.resident is None else rows.astype(np.int32)
-        batches = Batches(pixels, self._data.labels[rows], noise.reshape(rows.shape))
+        batches = Batches(pixels, self._data.labels[rows], noise, changes)
         rates = learning_rates(recipe, places, total, len(self._rows) / size)
         numbers = Numbers(
             (rates * warmup_factors(recipe, steps)).astype(np.float32),
             np.full(count, recipe.weight_decay, np.float32),
             np.full(count, recipe.dropout, np.float32),
             np.maximum(EARLY_NOVELTY / (EARLY_NOVELTY + steps), LEAST_NOVELTY).astype(np.float32),
+            np.full(count, recipe.label_smoothing, np.float32),
         )
 
         def padded(x: np.ndarray) -> np.ndarray:
@@ -159,8 +197,9 @@ def make_resident(data: Dataset, devices: int) -> jax.Array | None:
     return replicate(np.asarray(data.images), devices) if is_wanted else None
 
 
-def _fresh(variables: Variables, name: OptimizerName) -> State:
+def _fresh(variables: Variables, program: Program) -> State:
     # Every optimiser here starts from zeros, which NumPy makes without compiling.
-    shapes = jax.eval_shape(optimizer(name, 0.0, 0.0).init, variables["params"])
+    rule = optimizer(program.optimizer, 0.0, 0.0)
+    shapes = jax.eval_shape(rule.init, program.trained(variables["params"]))
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     return State(variables["params"], variables["batch_stats"], zeros)

@@ -1,0 +1,114 @@
+"""The default search. Each budget that a run is given becomes a round of successive halving."""
+
+import dataclasses
+
+import numpy as np
+from msgspec.structs import replace
+
+from nas_jax.architecture import Candidate
+from nas_jax.options import SearchOptions
+from nas_jax.runs import planning
+from nas_jax.runs.context import Context
+from nas_jax.runs.estimates import misfit
+from nas_jax.runs.halving import Halving
+from nas_jax.runs.limits import LimitedSpace
+from nas_jax.runs.methods import Method
+from nas_jax.runs.records import Budget, Plan, Record, Run
+from nas_jax.runs.rounds import Planner, forecast_for
+from nas_jax.searchers import JoinedSearch, Point, Score
+
+OVERRUN = 1.4  # of the planned time, at which a round is cut short
+DEAREST_TRIAL = 2.0  # over the planned work
+
+
+def search_round(
+    context: Context,
+    options: SearchOptions,
+    method: Method,
+    space: LimitedSpace,
+    run: Run,
+    budget: Budget,
+) -> tuple[Plan, Halving]:
+    """Plans a round if the budget is new, and runs or resumes the last one."""
+    rounds = run.plan.rounds if run.plan else ()
+    if not rounds or budget.exceeds(rounds[-1].budget):
+        halves = method.settings.get("use_halving", True)
+        rounds += (Planner(context, options, space, budget, rounds, halves).plan(),)
+    current, rungs = rounds[-1], rounds[-1].rungs
+    group_size = planning.group_size(context, options)
+    plan = Plan(rungs.population, rungs.iterations, 0, group_size, rounds=rounds)
+    context.folder.begin(replace(run, plan=plan), context.data)
+    if context.standing.rounds < len(rounds):
+        until = current.timing and context.seconds + OVERRUN * current.timing.search_seconds
+        context.save_standing(rounds=len(rounds), search_until=until, search_ended=None)
+    context.save_standing(budget=budget)
+
+    starts = [space.candidate(point) for point in current.starts]
+    runner = Halving(context, plan, budget, starts, options.trial_epochs)
+    if context.standing.search_ended is None:
+        counts = rungs.trials - sum(rungs.promoted), *rungs.promoted
+        verb = f"Resuming after {len(runner.records)} trials" if run.plan else "Searching"
+        context.say(
+            f"{verb} with auto in the space {method.space_name}: {len(current.starts)} starting "
+            f"designs, rungs of {', '.join(map(str, counts))} trials, {context.pool.size} workers"
+        )
+        searcher = method.searcher(
+            _affordable(context, space, plan),
+            rungs.population,
+            max(rungs.iterations, 1),
+            **method.settings,
+        )
+        assert isinstance(searcher, JoinedSearch)
+        points: dict[Candidate, Point] = {}
+        ended = _climb(context, searcher, runner, plan, points) or "the rungs are climbed"
+        winner = runner.winner(ended)
+        point = points.get(winner.candidate(), context.standing.winner_point)
+        context.end_search(ended, winner_point=point if current.starts else None)
+    return plan, runner
+
+
+def _climb(
+    context: Context,
+    searcher: JoinedSearch,
+    runner: Halving,
+    plan: Plan,
+    points: dict[Candidate, Point],
+) -> str | None:
+    """Fills `points` with those asked for. Returns the reason for any early end."""
+    current = plan.rounds[-1]
+    state = searcher.init(current.starts, current.rungs.first)
+    for number in range(current.rungs.iterations + 1):
+        iteration = current.first_iteration + number
+        ask, asked = searcher.ask(
+            state, np.random.default_rng([context.options.seed, iteration, 1])
+        )
+        candidates = [searcher.space.candidate(point) for point in ask.points]
+        points |= dict(zip(candidates, ask.points, strict=True))
+        trials = [runner.first_trial(candidate) for candidate in candidates]
+        is_news = any(trial not in runner.ids for trial in trials)
+        if reason := runner.run(trials, iteration):
+            return reason
+        state = searcher.tell(asked, [_score(runner.records[trial]) for trial in trials])
+        runner.log_iteration(iteration, searcher.describe(state), is_news)
+    return runner.promote(iteration)
+
+
+def _score(record: Record) -> Score:
+    if record.expected_error is None:
+        return Score()
+    error = record.expected_error + bool(record.ignored_classes)
+    return Score(error, record.validation_accuracy or 0.0, record.parameters)
+
+
+def _affordable(context: Context, space: LimitedSpace, plan: Plan) -> LimitedSpace:
+    """Also limited to networks that a trial can afford, or that cost no more than a start."""
+    current = plan.rounds[-1]
+    step_work = forecast_for(context, current.final_work, current.devices).step_work
+    known = [space.candidate(point) for point in current.starts or (space.fallback,) if point]
+    most = max(DEAREST_TRIAL * current.trial_work / planning.FEWEST_STEPS, *map(step_work, known))
+
+    def excess(candidate: Candidate) -> float:
+        dearness = 0 if misfit(candidate, context.data) else step_work(candidate) / most
+        return max(space.excess(candidate), dearness)
+
+    return dataclasses.replace(space, excess=excess, fallback=(*current.starts, space.fallback)[0])

@@ -1,0 +1,139 @@
+"""The starting designs: points of the modern space that suit the data and the time."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from nas_jax.nn.costs import LANES
+from nas_jax.runs.forecast import Forecast
+from nas_jax.runs.limits import LimitedSpace
+from nas_jax.searchers import Item, Point
+from nas_jax.searchers.modern_space import WIDTHS, ModernSpace, sides_of
+
+USUAL_SIDE, LAST_SIDE = 32, 5  # of the images, and at most of the last map
+NEAR_ENOUGH = 1.01  # of the least forecast error; among such designs the cheapest is taken
+LIGHT, HEAVY = ("flip", "shift"), ("colour", "cutout", "flip", "scale", "shift")
+GROWTHS, NARROW_GROWTHS = ((2, 2), (3, 1.5)), ((1.5, 1.5), (1.5, 1), (2, 1), (1, 1))
+# By the share of the error that is for want of images: a higher rate overfits less.
+RATES = {0.55: 0.016, 0.4: 0.011, 0.0: 0.008}
+LARGEST_DEEP_SIDE = 24  # on a larger map, a second block costs the most and adds the least
+USUAL_BATCHES = 32, 64, 128, 256, 512
+FULL_WIDTHS = tuple(width for width in WIDTHS if width % LANES == 0)
+FEWEST_BATCHES = 16  # in an epoch
+CPU_BATCH = 64  # for each core; a larger one is no quicker
+
+
+class Design(NamedTuple):
+    side: int
+    width: int = 32
+    growths: tuple[float, float] = GROWTHS[0]  # of the last two stages
+    block: str = "plain"  # after each pool
+    batch_size: int = 64
+    augmentation: tuple[str, ...] = LIGHT
+    stride: int = 1
+    rate: float = RATES[0]
+    is_classic: bool = False  # a learned stem, AdamW and a capsule head
+
+
+class Designer:
+    def __init__(self, space: LimitedSpace, forecast: Forecast) -> None:
+        assert isinstance(space.inner, ModernSpace)
+        self._space, self._modern, self._forecast = space, space.inner, forecast
+
+    def middling(self) -> Design:
+        return Design(min(sides_of(self._modern.shape), key=lambda side: abs(side - USUAL_SIDE)))
+
+    def usual(self) -> Design:
+        """The best by forecast, whatever the limits. Each choice is made twice, in turn."""
+        design = self.middling()
+        for _ in range(2):
+            design = self._best(self._resolutions(design, FULL_WIDTHS)) or design
+            design = self._best(self._depths(design, FULL_WIDTHS)) or design
+            design = self._best(self._recipes(design)) or design
+        return design
+
+    def starts(self) -> tuple[Point, ...]:
+        """The usual design, narrowed to any limit, and then others that differ in one main way."""
+        usual = self.usual()
+        narrower = (usual._replace(width=width) for width in WIDTHS[::-1] if width <= usual.width)
+        first = next(filter(self._fits, narrower), None)
+        refitted = first or usual._replace(width=WIDTHS[0])
+        if first != usual:
+            for options in self._depths, self._resolutions, self._depths:
+                refitted = self._best(options(refitted, WIDTHS), is_limited=True) or refitted
+            refitted = self._best(self._recipes(refitted), is_limited=True) or refitted
+        kinds = {*refitted.augmentation}
+        other_block = "plain" if refitted.block == "residual" else "residual"
+        other_blocks = (refitted._replace(block=other_block, width=width) for width in WIDTHS)
+        others = (
+            refitted,
+            refitted._replace(augmentation=tuple(kinds - {"flip"})),
+            self._best(other_blocks, is_limited=True),
+            refitted._replace(augmentation=(*kinds, "turn")),
+            refitted._replace(augmentation=()),
+            refitted._replace(is_classic=True),
+        )
+        designs = filter(self._fits, filter(None, (first, *others)))
+        return tuple(dict.fromkeys(self.point(self._rated(design)) for design in designs))
+
+    def _rated(self, design: Design) -> Design:
+        usual = design._replace(augmentation=LIGHT)  # so that its variants share its rate
+        share = self._forecast.overfitting(self._space.candidate(self.point(usual)))
+        return design._replace(rate=next(rate for least, rate in RATES.items() if share >= least))
+
+    def point(self, design: Design) -> Point:
+        size = self._modern.size_at(design.side)
+        first_side = math.sqrt(math.prod(size)) / design.stride
+        stages = min(max(math.ceil(math.log2(first_side / LAST_SIDE)), 2), 6)
+        # The width is that of the third stage from the end, and any before it are as wide.
+        growths = (*[1] * stages, *design.growths)[-stages:]
+        blocks = []
+        for stage, growth in enumerate(growths, 1):
+            blocks.append(Item("pool", (growth,)))
+            if first_side / 2**stage <= LARGEST_DEEP_SIDE:
+                blocks.append(Item(design.block if stage >= stages - 1 else "plain"))
+        choices: dict[str, Any] = design._asdict() | dict.fromkeys(design.augmentation, 1)
+        choices |= {"stem": "whitening", "pooling": "average", "head": "linear"}
+        choices |= {"optimizer": "muon", "label_smoothing": 0.1, "weight_decay": 0.0}
+        if design.is_classic:
+            choices |= {"stem": "learned", "head": "capsule", "optimizer": "adamw", "rate": 0.004}
+            choices |= {"weight_decay": 0.1}
+        return self._modern.point(tuple(blocks), choices)
+
+    def _resolutions(self, design: Design, widths: tuple[int, ...]) -> Iterator[Design]:
+        *smaller, whole = sides_of(self._modern.shape)
+        # A small image has no detail to spare, and the final training starts smaller anyway.
+        sides = *(side for side in smaller if side >= USUAL_SIDE), whole
+        for side, width in itertools.product(sides, widths):
+            # A stride sees the finer pixels for nearly nothing, so it is used where there are any.
+            for stride in (1, 2) if side >= 1.5 * USUAL_SIDE else (1,):
+                if stride == 2 or 2 * side > 1.1 * sides[-1]:
+                    yield design._replace(side=side, stride=stride, width=width)
+
+    def _depths(self, design: Design, widths: tuple[int, ...]) -> Iterator[Design]:
+        choices = GROWTHS + NARROW_GROWTHS * (WIDTHS[0] in widths)
+        for growths, width in itertools.product(choices, widths):
+            yield design._replace(growths=growths, width=width)
+
+    def _recipes(self, design: Design) -> Iterator[Design]:
+        forecast = self._forecast
+        most = len(forecast.data.train) / FEWEST_BATCHES
+        most = min(most, CPU_BATCH * forecast.devices) if forecast.is_cpu else most
+        fitting = [size for size in USUAL_BATCHES if size <= most]
+        for size, kinds in itertools.product(fitting or [16], (("flip",), LIGHT, HEAVY)):
+            yield design._replace(batch_size=size, augmentation=kinds)
+
+    def _fits(self, design: Design) -> bool:
+        return self._space.excess(self._space.candidate(self.point(design))) <= 1
+
+    def _best(self, designs: Iterable[Design], is_limited: bool = False) -> Design | None:
+        allowed = (design for design in designs if not is_limited or self._fits(design))
+        candidates = {design: self._space.candidate(self.point(design)) for design in allowed}
+        errors = {design: self._forecast.final_error(x) for design, x in candidates.items()}
+        least = min(errors.values(), default=0)
+        return min(
+            (design for design, error in errors.items() if error <= NEAR_ENOUGH * least),
+            key=lambda x: (self._forecast.step_work(candidates[x]) / x.batch_size, errors[x]),
+            default=None,
+        )

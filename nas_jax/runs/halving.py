@@ -1,0 +1,126 @@
+"""Successive halving. Each rung is a cosine cycle, and a promotion restarts from its weights."""
+
+import math
+from typing import Any
+
+from msgspec.structs import replace
+
+from nas_jax.architecture import Candidate
+from nas_jax.runs.context import Context
+from nas_jax.runs.estimates import misfit
+from nas_jax.runs.forecast import measured_error
+from nas_jax.runs.messages import Fit, Result, Trial
+from nas_jax.runs.planning import FEWEST_STEPS
+from nas_jax.runs.records import Budget, Plan, Record
+from nas_jax.runs.rounds import TRIALS_IN_FINAL, forecast_for
+from nas_jax.runs.rungs import CYCLE_GROWTH
+from nas_jax.runs.trials import Group, TrialRunner
+
+# A short trial can mislead, so it must show this much more than the first design does: for each
+# e-fold that the final training is longer, and in standard errors. A variation must show more.
+DOUBT_BY_LENGTH, DOUBT_BY_NOISE, VARIATION_DOUBT = 0.015, 0.7, 1.5
+
+
+class Halving(TrialRunner):
+    """Runs the trials of a plan's last round, and ranks them by the error expected at the end."""
+
+    def __init__(
+        self,
+        context: Context,
+        plan: Plan,
+        budget: Budget,
+        starts: list[Candidate],
+        trial_epochs: float | None,
+    ) -> None:
+        self._trial_epochs = trial_epochs
+        self._round, self._number, self._starts = plan.rounds[-1], len(plan.rounds) - 1, starts
+        self._forecast = forecast_for(context, self._round.final_work, self._round.devices)
+        super().__init__(context, plan, budget, self._round.first_trial)
+
+    def first_trial(self, candidate: Candidate) -> Trial:
+        """Of equal work for all, so that a cheaper candidate takes more steps."""
+        size, epochs = candidate.recipe.batch_size, self._trial_epochs
+        steps = self._context.steps_for(epochs, size) if epochs else FEWEST_STEPS
+        if not (epochs or misfit(candidate, self._context.data)):
+            affordable = self._round.trial_work / self._forecast.step_work(candidate)
+            most = self._forecast.final_images(candidate) / size / (TRIALS_IN_FINAL / 2)
+            steps = max(round(min(affordable, most)), FEWEST_STEPS)
+        return Trial(candidate, steps, round=self._number)
+
+    def promote(self, iteration: int) -> str | None:
+        """Climbs every rung, or returns the reason why the budget does not allow it."""
+        for rung, count in enumerate(self._round.rungs.promoted):
+            parents = self._leaders(rung, count)
+            self._context.say(
+                f"Rung {rung + 1}: trials {', '.join(str(x.id) for x in parents)} carry on"
+            )
+            trials = [
+                Trial(x.candidate(), CYCLE_GROWTH * x.trial(self._plan).steps, x.id, x.round)
+                for x in parents
+            ]
+            if reason := self.run(trials, iteration):
+                return reason
+        return None
+
+    def _leaders(self, rung: int, count: int) -> list[Record]:
+        rivals = (
+            record
+            for record in self.records.values()
+            if (record.round, record.rung, record.status) == (self._number, rung, "ok")
+        )
+        return sorted(rivals, key=lambda record: record.rank(self._plan))[:count]
+
+    def _worth_keeping(self) -> list[Record]:
+        counts = enumerate(self._round.rungs.promoted)
+        leaders = [record for rung, count in counts for record in self._leaders(rung, count)]
+        return super()._worth_keeping() + leaders
+
+    def _priority(self, group: Group) -> Any:
+        """Trials of a rung cost alike, so what counts is a program that a worker has at hand."""
+        return self._context.pool.is_warm(group[0].candidate.program), -self.ids[group[0]]
+
+    def _job(self, group: Group) -> Fit:
+        starts = tuple(self._parent_weights(trial) for trial in group)
+        return replace(
+            super()._job(group), keep_below=math.inf, starts=starts, scored=self._round.scored
+        )
+
+    def _parent_weights(self, trial: Trial) -> bytes | None:
+        parent = self._parent(trial)
+        return self._context.folder.trial_weights(parent) if parent else None
+
+    def _parent(self, trial: Trial) -> Record | None:
+        return next((record for record in self.records.values() if record.id == trial.parent), None)
+
+    def _title(self, record: Record) -> str:
+        if record.parent is not None:
+            return f"trial {record.parent} carried on"
+        recipe, kinds = record.recipe, ",".join(record.recipe.augmentation) or "no augmentation"
+        return (
+            f"{record.parameters:,} parameters, {record.flops / 1e6:.3g} MFLOPs, "
+            f"{recipe.optimizer} at {recipe.learning_rate:g}, batch {recipe.batch_size}, {kinds}"
+        )
+
+    def _notes(self, trial: Trial, result: Result) -> dict[str, Any]:
+        parent = self._parent(trial)
+        rung = parent.rung + 1 if parent else 0
+        notes = {"planned_steps": trial.steps, "round": trial.round, "parent": trial.parent}
+        expected = self._expected_error(trial, result, rung) if result.status == "ok" else None
+        return notes | {"rung": rung, "expected_error": expected}
+
+    def _expected_error(self, trial: Trial, result: Result, rung: int) -> float:
+        forecast, candidate, timing = self._forecast, trial.candidate, self._round.timing
+        steps = sum(trial.steps / CYCLE_GROWTH**earlier for earlier in range(rung + 1))
+        shown, slowness = steps * candidate.recipe.batch_size, 1.0
+        if timing and result.train_seconds:
+            work = result.steps * forecast.step_work(candidate)
+            slowness = result.train_seconds * timing.speed / work
+        final = max(forecast.final_images(candidate, slowness), shown)
+        error = measured_error(result)
+        noise = 1 / math.sqrt(error * (result.validation_images or math.inf))
+        doubt = DOUBT_BY_LENGTH * math.log(final / shown) + DOUBT_BY_NOISE * noise
+        if self._starts:
+            is_start = candidate in self._starts
+            doubt *= (candidate != self._starts[0]) * (1 if is_start else VARIATION_DOUBT)
+        gain = forecast.error(candidate, final) / forecast.error(candidate, shown)
+        return round(error * gain * (1 + doubt), 6)

@@ -1,0 +1,38 @@
+"""The phases of `auto`'s final training: small images first, and gentle augmentation last."""
+
+from nas_jax.architecture import Candidate
+from nas_jax.data import Dataset
+from nas_jax.runs.context import Context
+from nas_jax.runs.estimates import layout_of, misfit
+from nas_jax.runs.messages import Phase, Trial
+from nas_jax.runs.records import Round
+from nas_jax.runs.rounds import forecast_for
+from nas_jax.searchers.modern_space import SMALLEST_SIDE
+
+# Each size is another program, so the training must last as long as so many compilings.
+SMALL_FIRST = {50: (Phase(0.5, 0.66), Phase(0.8, 0.79)), 10: (Phase(0.7, 0.66),)}
+SMALL_SPEEDUP = 1.5
+GENTLE_FROM = 0.9
+
+
+def final_phases(context: Context, current: Round, trial: Trial) -> tuple[Phase, ...]:
+    """Small images serve only where the time, and not the length, ends the training."""
+    candidate, timing = trial.candidate, current.timing
+    fitting = forecast_for(context, current.final_work, current.devices).final_images(candidate)
+    is_short = SMALL_SPEEDUP * fitting <= trial.steps * candidate.recipe.batch_size
+    small: tuple[Phase, ...] = ()
+    if timing and is_short and not context.asked_steps(1):
+        compilings = current.final_work / timing.speed / max(timing.compile_seconds, 0.1)
+        small = next((phases for least, phases in SMALL_FIRST.items() if compilings >= least), ())
+    is_possible = all(_can_shrink(candidate, context.data, phase.side) for phase in small)
+    is_free = context.options.augmentation is None
+    return *small * is_possible, Phase(GENTLE_FROM), Phase(is_gentle=is_free)
+
+
+def _can_shrink(candidate: Candidate, data: Dataset, share: float) -> bool:
+    architecture = candidate.architecture
+    height, width = (round(share * side) for side in architecture.working_size(data.shape))
+    small = Candidate(architecture.scaled_to((height, width)), candidate.recipe, (height, width))
+    if min(height, width) < SMALLEST_SIDE or misfit(small, data):
+        return False
+    return layout_of(small, data).weights == layout_of(candidate, data).weights

@@ -1,0 +1,180 @@
+"""Plans a round of `auto`: the split of its time, its starting designs, and its rungs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from nas_jax.architecture import Candidate
+from nas_jax.options import SearchOptions
+from nas_jax.runs import planning
+from nas_jax.runs.context import Context
+from nas_jax.runs.designs import Designer
+from nas_jax.runs.estimates import cold_seconds
+from nas_jax.runs.forecast import Forecast
+from nas_jax.runs.launch import training_setup
+from nas_jax.runs.limits import LimitedSpace
+from nas_jax.runs.machine import REPEATABLE_THREADS
+from nas_jax.runs.records import Budget, Round, Timing
+from nas_jax.runs.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
+from nas_jax.searchers import Point
+from nas_jax.searchers.modern_space import ModernSpace
+
+CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
+MOST_EPOCHS, FEWEST_IMAGES = 200, 50_000  # a final training shows at most the larger of these
+# The search takes the largest of these shares that raises the forecast error by at most the toll.
+SEARCH_SHARES, SEARCH_TOLL = (0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5), 1.03
+TRIALS_IN_FINAL = 16  # the final training is at least this many times as long as a first trial
+UNTIMED_IMAGES = 4_000, 20_000  # a first trial's, with no time budget; between these, one epoch
+COMPILING_SHARE = 0.6  # of trials; the others change only the numbers of a compiled network
+VALIDATION_SHARE, FEWEST_SCORED, UNTIMED_SCORED = 0.15, 1000, 10_000
+PROBE_SECONDS, WORKER_START_SECONDS, USUAL_OVERHEAD_SECONDS = 0.6, 1.5, 12.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    context: Context
+    options: SearchOptions
+    space: LimitedSpace
+    budget: Budget
+    earlier: tuple[Round, ...]
+    use_halving: bool
+
+    def plan(self) -> Round:
+        """Without a time budget, it depends neither on the clock nor on the workers."""
+        return self._timed(self.budget.seconds) if self.budget.seconds else self._untimed()
+
+    def _untimed(self) -> Round:
+        data, options = self.context.data, self.options
+        size = options.population or FEWEST_STARTS
+        most = self._trials_left or max(size, FEWEST_STARTS) + size * (options.iterations or 0)
+        rungs = self._largest(self._rungs(most, workers=2))
+        if self._trials_left and not options.iterations:
+            rungs = replace(rungs, first=rungs.first + self._trials_left - rungs.trials)
+
+        forecast = forecast_for(self.context, math.inf, REPEATABLE_THREADS)
+        typical = self._typical(forecast)
+        per_image = forecast.step_work(typical) / typical.recipe.batch_size
+        work = float(np.clip(len(data.train), *UNTIMED_IMAGES)) * per_image
+        final = work * max(TRIALS_IN_FINAL, 2 * rungs.trials)
+        if options.epochs or options.max_steps:
+            final = forecast.final_images(typical) * per_image
+        forecast = dataclasses.replace(forecast, work=final / forecast.devices)
+        return self._round(forecast, rungs, work, UNTIMED_SCORED, None)
+
+    def _timed(self, seconds: float) -> Round:
+        context, machine, workers = self.context, self.context.machine, self.context.pool.size
+        devices = training_setup(self.options).cpu_devices if machine.is_cpu else machine.devices
+        speed = CPU_SPEED if machine.is_cpu else ACCELERATOR_SPEED
+        left = max(seconds - context.seconds - USUAL_OVERHEAD_SECONDS, 1)
+        forecast = forecast_for(context, (1 - SEARCH_SHARES[1]) * left * speed, devices)
+        # The design that a usual machine would start with, so that its compiling is seldom lost.
+        probed = self._first(forecast)
+        steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
+        probe = planning.probe(context, probed, seconds, steps, min(steps, 20), FEWEST_SCORED)
+        pace = probe.train_seconds / probe.steps
+        speed = forecast.step_work(probed) / pace
+        scoring = max(probe.validation_seconds, 1e-3)
+        compiling = cold_seconds(probe, probed, context.data) - probe.train_seconds - scoring
+        closing = planning.closing_seconds(probe, context.data) + compiling + WORKER_START_SECONDS
+        left = max(seconds - context.seconds - closing, 1)
+
+        def after(share: float) -> Forecast:
+            return dataclasses.replace(forecast, work=(1 - share) * left * speed)
+
+        bearable = SEARCH_TOLL * after(0).final_error(probed)
+        shares = [x for x in SEARCH_SHARES if after(x).final_error(probed) <= bearable]
+        share = max(shares, default=SEARCH_SHARES[0])
+        forecast, searching = after(share), share * left
+        first = self._first(forecast)
+        if not machine.is_cpu:  # workers take turns on a device that they share
+            speed /= machine.sharing(workers)
+
+        pace, overhead = forecast.step_work(first) / speed, COMPILING_SHARE * compiling + scoring
+        longest = pace * forecast.final_images(first) / first.recipe.batch_size / TRIALS_IN_FINAL
+        # More time goes equally to more trials and to longer ones.
+        length = min(math.sqrt(searching * overhead / 10), longest)
+        length = max(length, planning.FEWEST_STEPS * pace, overhead / 2)
+        if epochs := self.options.trial_epochs:
+            length = pace * context.steps_for(epochs, first.recipe.batch_size)
+        options = self._rungs(math.ceil(workers * searching / (overhead + length)), workers)
+        rungs = self._largest(options, lambda x: x.duration(workers, overhead, length) <= searching)
+        spare = searching - rungs.duration(workers, overhead, length)
+        length = max(min(length + spare / rungs.duration(workers, 0, 1), longest), length)
+
+        scored = max(round(FEWEST_SCORED * VALIDATION_SHARE * length / scoring), FEWEST_SCORED)
+        timing = Timing(speed, rungs.duration(workers, overhead, length), compiling)
+        return self._round(forecast, rungs, length * speed, scored, timing)
+
+    def _round(
+        self, forecast: Forecast, rungs: Rungs, work: float, scored: int, timing: Timing | None
+    ) -> Round:
+        return Round(
+            budget=self.budget,
+            first_trial=self._begun[0],
+            first_iteration=self._begun[1],
+            starts=self._starts(forecast)[: rungs.first],
+            rungs=rungs,
+            trial_work=work,
+            final_work=forecast.work,
+            devices=forecast.devices,
+            scored=scored,
+            timing=timing,
+        )
+
+    @functools.cached_property
+    def _begun(self) -> tuple[int, int]:
+        """The trials and the iterations of earlier rounds."""
+        records = self.context.folder.trials.read()
+        trials = max((record.id + 1 for record in records), default=0)
+        return trials, max((record.iteration + 1 for record in records), default=0)
+
+    @property
+    def _trials_left(self) -> int | None:
+        return self.budget.trials and max(self.budget.trials - self._begun[0], 1)
+
+    def _rungs(self, most: int, workers: int) -> Iterator[Rungs]:
+        limit = self.options.iterations
+        iterations = None if limit is None else max(limit - self._begun[1], 0)
+        return shrinking_rungs(most, workers, self.options.population, iterations, self.use_halving)
+
+    def _largest(self, options: Iterator[Rungs], fits: Callable[[Rungs], bool] = bool) -> Rungs:
+        """The smallest if none fits."""
+        for rungs in options:
+            if rungs.trials <= (self._trials_left or math.inf) and fits(rungs):
+                break
+        return rungs
+
+    def _starts(self, forecast: Forecast) -> tuple[Point, ...]:
+        """The last round's winner is among them, and no design that an earlier round has tried."""
+        is_modern = isinstance(self.space.inner, ModernSpace)
+        designs = Designer(self.space, forecast).starts() if is_modern else ()
+        tried = {point for earlier in self.earlier for point in earlier.starts}
+        starts = [point for point in designs if point not in tried]
+        if winner := self.context.standing.winner_point:
+            starts.insert(int(bool(starts) and starts[0] == designs[0]), winner)
+        return tuple(dict.fromkeys(starts))
+
+    def _first(self, forecast: Forecast) -> Candidate:
+        starts = self._starts(forecast)
+        return self.space.candidate(starts[0]) if starts else self._typical(forecast)
+
+    def _typical(self, forecast: Forecast) -> Candidate:
+        if isinstance(self.space.inner, ModernSpace):
+            designer = Designer(self.space, forecast)
+            return self.space.candidate(designer.point(designer.middling()))
+        return planning.typical_draw(self.context, self.space, self.options.seed)
+
+
+def forecast_for(context: Context, work: float, devices: int) -> Forecast:
+    epochs, steps, images = (
+        context.options.epochs,
+        context.options.max_steps,
+        len(context.data.train),
+    )
+    usual = math.inf if steps else max(MOST_EPOCHS * images, FEWEST_IMAGES)
+    limits = epochs * images if epochs else usual, steps or math.inf
+    return Forecast(context.data, work, devices, context.machine.is_cpu, *limits)
