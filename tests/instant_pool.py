@@ -17,10 +17,10 @@ def made_up_score(trial):
     return Result(status="ok", validation_loss=loss, validation_accuracy=1 / (1 + loss))
 
 
-def install(monkeypatch, score=made_up_score, found=None):
+def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
     """Returns a namespace with the `jobs` submitted, the `setups` seen, and a clock, `now`.
 
-    A training takes a second and 20 ms a step by that clock, and a test takes half a second.
+    A training takes a second and its `pace` a step by that clock, and a test takes half a second.
     """
     world = types.SimpleNamespace(jobs=[], setups=[], now=0.0)
 
@@ -63,8 +63,9 @@ def install(monkeypatch, score=made_up_score, found=None):
             return [(first[1], event) for event in first[2]]
 
     def fitted(job):
-        steps = min(job.trials[0].steps, int(((job.seconds or 1e9) - 0.8) / 0.02))
-        costs = {"compile_seconds": 0.8, "train_seconds": steps * 0.02, "validation_seconds": 0.2}
+        step = pace(job.trials[0])
+        steps = min(job.trials[0].steps, int(((job.seconds or 1e9) - 0.8) / step))
+        costs = {"compile_seconds": 0.8, "train_seconds": steps * step, "validation_seconds": 0.2}
         results = [
             replace(score(t), steps=steps, group_size=len(job.trials), **costs) for t in job.trials
         ]

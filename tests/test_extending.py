@@ -39,7 +39,9 @@ class Needy(RandomSearch):
 
 
 def search(**options):
-    return nas_jax.search(**{"workdir": "run", "progress": None, "max_trials": 12} | options)
+    return nas_jax.search(
+        **{"workdir": "run", "progress": None, "max_trials": 12, "method": "gsa"} | options
+    )
 
 
 @pytest.mark.parametrize("arguments", COMMANDS)

@@ -1,6 +1,6 @@
 """The default search. Each budget that a run is given becomes a round of successive halving."""
 
-import dataclasses
+import math
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,12 +13,14 @@ from nas_jax.runs.estimates import misfit
 from nas_jax.runs.halving import Halving
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.methods import Method
-from nas_jax.runs.records import Budget, Plan, Record, Run
+from nas_jax.runs.records import Budget, Plan, Record, Round, Run
 from nas_jax.runs.rounds import Planner, forecast_for
 from nas_jax.searchers import JoinedSearch, Point, Score
+from nas_jax.searchers.joined import Outlook
 
 OVERRUN = 1.4  # of the planned time, at which a round is cut short
 DEAREST_TRIAL = 2.0  # over the planned work
+WORST_FORECAST = 1.04  # over the best starting design's error
 
 
 def search_round(
@@ -53,14 +55,17 @@ def search_round(
             f"designs, rungs of {', '.join(map(str, counts))} trials, {context.pool.size} workers"
         )
         searcher = method.searcher(
-            _affordable(context, space, plan),
+            space,
             rungs.population,
             max(rungs.iterations, 1),
             **method.settings,
         )
         assert isinstance(searcher, JoinedSearch)
         points: dict[Candidate, Point] = {}
-        ended = _climb(context, searcher, runner, plan, points) or "the rungs are climbed"
+        outlook = _outlook(context, space, current)
+        ended = (
+            _climb(context, searcher, runner, current, outlook, points) or "the rungs are climbed"
+        )
         winner = runner.winner(ended)
         point = points.get(winner.candidate(), context.standing.winner_point)
         context.end_search(ended, winner_point=point if current.starts else None)
@@ -71,12 +76,12 @@ def _climb(
     context: Context,
     searcher: JoinedSearch,
     runner: Halving,
-    plan: Plan,
+    current: Round,
+    outlook: Outlook,
     points: dict[Candidate, Point],
 ) -> str | None:
     """Fills `points` with those asked for. Returns the reason for any early end."""
-    current = plan.rounds[-1]
-    state = searcher.init(current.starts, current.rungs.first)
+    state = searcher.init(current.starts, current.rungs.first, outlook)
     for number in range(current.rungs.iterations + 1):
         iteration = current.first_iteration + number
         ask, asked = searcher.ask(
@@ -100,15 +105,17 @@ def _score(record: Record) -> Score:
     return Score(error, record.validation_accuracy or 0.0, record.parameters)
 
 
-def _affordable(context: Context, space: LimitedSpace, plan: Plan) -> LimitedSpace:
-    """Also limited to networks that a trial can afford, or that cost no more than a start."""
-    current = plan.rounds[-1]
-    step_work = forecast_for(context, current.final_work, current.devices).step_work
-    known = [space.candidate(point) for point in current.starts or (space.fallback,) if point]
-    most = max(DEAREST_TRIAL * current.trial_work / planning.FEWEST_STEPS, *map(step_work, known))
+def _outlook(context: Context, space: LimitedSpace, current: Round) -> Outlook:
+    """A point must cost no more than a trial can afford, and be forecast near the best start."""
+    forecast = forecast_for(context, current.final_work, current.devices)
+    starts = [space.candidate(point) for point in current.starts]
+    most_work = DEAREST_TRIAL * current.trial_work / planning.FEWEST_STEPS
+    most_error = WORST_FORECAST * min(map(forecast.final_error, starts), default=math.inf)
 
-    def excess(candidate: Candidate) -> float:
-        dearness = 0 if misfit(candidate, context.data) else step_work(candidate) / most
-        return max(space.excess(candidate), dearness)
+    def outlook(point: Point) -> float:
+        if misfit(candidate := space.candidate(point), context.data):
+            return math.inf
+        dearness = forecast.step_work(candidate) / most_work
+        return max(dearness, forecast.final_error(candidate) / most_error)
 
-    return dataclasses.replace(space, excess=excess, fallback=(*current.starts, space.fallback)[0])
+    return outlook

@@ -69,8 +69,8 @@ class Designer:
         others = (
             refitted,
             refitted._replace(augmentation=tuple(kinds - {"flip"})),
-            self._best(other_blocks, is_limited=True),
             refitted._replace(augmentation=(*kinds, "turn")),
+            self._best(other_blocks, is_limited=True),
             refitted._replace(augmentation=()),
             refitted._replace(is_classic=True),
         )

@@ -113,8 +113,7 @@ class Halving(TrialRunner):
         steps = sum(trial.steps / CYCLE_GROWTH**earlier for earlier in range(rung + 1))
         shown, slowness = steps * candidate.recipe.batch_size, 1.0
         if timing and result.train_seconds:
-            work = result.steps * forecast.step_work(candidate)
-            slowness = result.train_seconds * timing.speed / work
+            slowness = result.pace * timing.speed / forecast.step_work(candidate)
         final = max(forecast.final_images(candidate, slowness), shown)
         error = measured_error(result)
         noise = 1 / math.sqrt(error * (result.validation_images or math.inf))

@@ -55,7 +55,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
             trainer.step, epoch, fitted.loss, fitted.accuracy, held.loss, held.accuracy
         )
 
-    is_sound = _train(trainer, job, place, per_epoch, deadline, send, curve_point)
+    is_sound, pace = _train(trainer, job, place, per_epoch, deadline, send, curve_point)
     trained = time.monotonic()
 
     results, kept = [], []
@@ -73,6 +73,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
             compile_seconds=round((compiled - started) / len(agents), 4),
             cached_programs=cached_programs,
             train_seconds=round((trained - compiled) / len(agents), 4),
+            step_seconds=round(pace / len(agents), 7),
             validation_seconds=round(time.monotonic() - began, 4),
         )
         results.append(result)
@@ -139,10 +140,10 @@ def _train(
     deadline: float,
     send: Callable[[Advanced], None],
     curve_point: Callable[[], CurvePoint],
-) -> np.ndarray:
-    """Runs to the schedule's end, or until all agents diverge. Returns which have not."""
+) -> tuple[np.ndarray, float]:
+    """Runs to the schedule's end, or until all agents diverge. Returns which have not, and the pace."""
     total, is_sound = job.trials[0].steps, np.ones(len(job.trials), bool)
-    count, stride = 1, 1.0
+    count, stride, pace, is_cold = 1, 1.0, 0.0, True
     per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))
     began = saved_at = time.monotonic()
     first_step = saved_step = trainer.step
@@ -151,7 +152,7 @@ def _train(
         size, end = trainer.size, _enter_phase(trainer, job, place)
         if trainer.size != size:  # its pace is another
             trainer.compile()
-            count, began, first_step = 1, time.monotonic(), trainer.step
+            count, is_cold, began, first_step = 1, True, time.monotonic(), trainer.step
         count = min(count, trainer.steps_per_call, math.ceil((end - place) / stride))
         next_point = math.ceil((trainer.step // per_point + 1) * per_point)
         if job.curves:
@@ -171,6 +172,8 @@ def _train(
             saved_at, saved_step = now, trainer.step
 
         pace = (now - began) / (trainer.step - first_step)
+        if is_cold:  # a program's first step is slow, and is left out from here on
+            is_cold, began, first_step = False, now, trainer.step
         # Short of time, each step covers more of the schedule, so the rate still anneals fully.
         stride = max(1.0, (total - place) / max((deadline - now) / pace, 1))
         call = min(np.clip(CALL_STEPS * pace, *CALL_SECONDS), max(deadline - now, pace) / 2)
@@ -178,7 +181,7 @@ def _train(
         left = max(total - place, 0) / stride * pace
         send(Advanced(trainer.step, float(losses[0]), left, checkpoint, point))
         del checkpoint
-    return is_sound
+    return is_sound, pace
 
 
 def _validate(

@@ -56,9 +56,9 @@ class LimitedSpace(Space):
         while least > 1 and failures < PATIENCE:
             other = mutate(self.inner, point, rng)
             found = self.excess(self.build(other))
-            failures = 0 if found < least else failures + 1
-            if found <= least:
-                least, point = found, other
+            least, point, failures = (
+                (found, other, 0) if found < least else (least, point, failures + 1)
+            )
         return least, point
 
     def _within(self, point: Point, rng: np.random.Generator) -> Point:

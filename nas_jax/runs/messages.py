@@ -48,6 +48,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     cached_programs: int = 0  # read from the compile cache
     train_seconds: float = 0.0
     validation_seconds: float = 0.0
+    step_seconds: float | None = None  # after the first step, which also takes its memory
 
     @property
     def loss(self) -> float:
@@ -63,6 +64,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def handicap(self) -> float:
         """Added to an error or a loss, it ranks a model that ignores a class behind all others."""
         return 1e6 if self.ignored_classes else 0.0
+
+    @property
+    def pace(self) -> float:
+        return self.step_seconds or self.train_seconds / self.steps
 
     @property
     def seconds(self) -> float:

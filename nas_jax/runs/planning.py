@@ -85,7 +85,7 @@ def make_plan(
     if budget.seconds:
         probed = CPU_PROBE_STEPS if context.machine.is_cpu else ACCELERATOR_PROBE_STEPS
         timed = probe(context, typical, budget.seconds, probed, fixed_steps or FEWEST_STEPS)
-        pace = timed.train_seconds / timed.steps
+        pace = timed.pace
         overhead = cold_seconds(timed, typical, context.data) - timed.train_seconds
         # The winner is often larger than a typical draw.
         final_seconds = 2 * (overhead + pace * final_steps(context, options, budget, batch_size, 0))
@@ -158,7 +158,7 @@ def probe(
             return Result(status="ok", steps=1, train_seconds=0.1)  # the trials will tell the fault
         (timed,) = event.results
         trial = cold_seconds(timed, candidate, context.data)
-        trial += timed.train_seconds * (fewest_steps / timed.steps - 1)
+        trial += timed.pace * (fewest_steps - timed.steps)
         needed = context.seconds + trial + closing_seconds(timed, context.data)
         if needed <= seconds:
             return timed

@@ -24,6 +24,7 @@ from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
 
 CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
+NEAR_GUESS = 1.6
 MOST_EPOCHS, FEWEST_IMAGES = 200, 50_000  # a final training shows at most the larger of these
 # The search takes the largest of these shares that raises the forecast error by at most the toll.
 SEARCH_SHARES, SEARCH_TOLL = (0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5), 1.03
@@ -63,7 +64,7 @@ class Planner:
         if options.epochs or options.max_steps:
             final = forecast.final_images(typical) * per_image
         forecast = dataclasses.replace(forecast, work=final / forecast.devices)
-        return self._round(forecast, rungs, work, UNTIMED_SCORED, None)
+        return self._round(forecast, self._starts(forecast), rungs, work, UNTIMED_SCORED, None)
 
     def _timed(self, seconds: float) -> Round:
         context, machine, workers = self.context, self.context.machine, self.context.pool.size
@@ -71,12 +72,10 @@ class Planner:
         speed = CPU_SPEED if machine.is_cpu else ACCELERATOR_SPEED
         left = max(seconds - context.seconds - USUAL_OVERHEAD_SECONDS, 1)
         forecast = forecast_for(context, (1 - SEARCH_SHARES[1]) * left * speed, devices)
-        # The design that a usual machine would start with, so that its compiling is seldom lost.
         probed = self._first(forecast)
         steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
         probe = planning.probe(context, probed, seconds, steps, min(steps, 20), FEWEST_SCORED)
-        pace = probe.train_seconds / probe.steps
-        speed = forecast.step_work(probed) / pace
+        speed, guess = forecast.step_work(probed) / probe.pace, forecast
         scoring = max(probe.validation_seconds, 1e-3)
         compiling = cold_seconds(probe, probed, context.data) - probe.train_seconds - scoring
         closing = planning.closing_seconds(probe, context.data) + compiling + WORKER_START_SECONDS
@@ -89,7 +88,9 @@ class Planner:
         shares = [x for x in SEARCH_SHARES if after(x).final_error(probed) <= bearable]
         share = max(shares, default=SEARCH_SHARES[0])
         forecast, searching = after(share), share * left
-        first = self._first(forecast)
+        # Near the guess, the probed design is as good as another, and is compiled already.
+        sizing = guess if 1 / NEAR_GUESS < forecast.work / guess.work < NEAR_GUESS else forecast
+        first = self._first(sizing)
         if not machine.is_cpu:  # workers take turns on a device that they share
             speed /= machine.sharing(workers)
 
@@ -107,16 +108,22 @@ class Planner:
 
         scored = max(round(FEWEST_SCORED * VALIDATION_SHARE * length / scoring), FEWEST_SCORED)
         timing = Timing(speed, rungs.duration(workers, overhead, length), compiling)
-        return self._round(forecast, rungs, length * speed, scored, timing)
+        return self._round(forecast, self._starts(sizing), rungs, length * speed, scored, timing)
 
     def _round(
-        self, forecast: Forecast, rungs: Rungs, work: float, scored: int, timing: Timing | None
+        self,
+        forecast: Forecast,
+        starts: tuple[Point, ...],
+        rungs: Rungs,
+        work: float,
+        scored: int,
+        timing: Timing | None,
     ) -> Round:
         return Round(
             budget=self.budget,
             first_trial=self._begun[0],
             first_iteration=self._begun[1],
-            starts=self._starts(forecast)[: rungs.first],
+            starts=starts[: rungs.first],
             rungs=rungs,
             trial_work=work,
             final_work=forecast.work,

@@ -40,6 +40,7 @@ def shrinking_rungs(
     """
     for count in sorted({round(x) for x in np.geomspace(2, max(most, 2), 400)}, reverse=True):
         first = min(count, max(FEWEST_STARTS, min(count // 2, MOST_STARTS)))
+        first -= first % workers * (first > workers)
         turns = iterations or USUAL_ITERATIONS
         fitting = min((count - first) // turns, count // (turns + 1), LARGEST_POPULATION)
         size = population or max(fitting - fitting % workers, min(workers, count), 2)

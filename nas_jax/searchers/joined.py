@@ -5,7 +5,7 @@ points and promotes its best. docs/auto.md has the whole method.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +19,15 @@ from nas_jax.searchers.space import Point, Space
 NUDGE_SCALE = 2.0  # a slot holds what several of FMCGEP's symbols would
 MOST_TRIES = 50
 
+Outlook = Callable[[Point], float]
+"""What is forecast of a point before any trial. Over 1, it is not worth one."""
+
 
 class State(NamedTuple):
     swarm: gsa.State
     starts: tuple[Point, ...]
     first: int  # the first population's size
+    outlook: Outlook
     screen: Screen
     screened_out: int = 0
 
@@ -43,8 +47,13 @@ class JoinedSearch(Searcher):
             *sizes, use_crossover=False, use_mutation=False, avoid_repeats=True
         )
 
-    def init(self, starts: tuple[Point, ...] = (), first: int | None = None) -> State:
-        return State(gsa.State(), starts, first or self.population, Screen())
+    def init(
+        self,
+        starts: tuple[Point, ...] = (),
+        first: int | None = None,
+        outlook: Outlook = lambda _: 1.0,
+    ) -> State:
+        return State(gsa.State(), starts, first or self.population, outlook, Screen())
 
     def ask(self, state: State, rng: np.random.Generator) -> tuple[Ask, State]:
         swarm, is_first = state.swarm, state.swarm.phase == "draw"
@@ -59,16 +68,10 @@ class JoinedSearch(Searcher):
         elif is_first and points and self.use_gravity:
             moved = [points[place % len(points)] for place in range(count)]
 
-        seen, rates = {entry.point for entry in swarm.history}, self._rates(swarm)
+        rates = self._rates(swarm)
         for place, start in enumerate(moved):
-            if start and not is_first and place >= count / 2 and rng.random() < rates.crossover:
-                start = lists.crossover(self.space, start, swarm.best.point, rng)
-            for _ in range(MOST_TRIES):
-                point = self._varied(start, rates, rng) if start else self.space.draw(rng)
-                if point not in seen and point not in points:
-                    if self._passes(state.screen, point):
-                        break
-                    state = state._replace(screened_out=state.screened_out + 1)
+            is_crossed = not is_first and place >= count / 2 and rng.random() < rates.crossover
+            point, state = self._propose(state, points, start, is_crossed, rates, rng)
             points.append(point)
         swarm = swarm._replace(asked=tuple(points))
         return Ask(swarm.iteration, swarm.asked), state._replace(swarm=swarm)
@@ -87,6 +90,29 @@ class JoinedSearch(Searcher):
         }
         rate = {"mutation_rate": self._rates(state.swarm).mutation}
         return self.gravity.describe(state.swarm) | rate | figures
+
+    def _propose(
+        self,
+        state: State,
+        taken: Sequence[Point],
+        start: Point | None,
+        is_crossed: bool,
+        rates: fuzzy.Rates,
+        rng: np.random.Generator,
+    ) -> tuple[Point, State]:
+        """The first variation that is new, passes the screen and is promising; else the nearest."""
+        seen, faults = {*taken, *(entry.point for entry in state.swarm.history)}, {}
+        for tries in range(MOST_TRIES):
+            point = start or self.space.draw(rng)
+            if start and is_crossed and tries < MOST_TRIES / 2:
+                point = lists.crossover(self.space, point, state.swarm.best.point, rng)
+            point = self._varied(point, rates, rng) if start else point
+            is_barred = point not in seen and not self._passes(state.screen, point)
+            state = state._replace(screened_out=state.screened_out + is_barred)
+            faults[point] = point in seen, is_barred, max(state.outlook(point), 1)
+            if faults[point] == (False, False, 1):
+                break
+        return min(faults, key=faults.__getitem__), state
 
     @property
     def _has_recipes(self) -> bool:
