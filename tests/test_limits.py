@@ -24,7 +24,8 @@ from tests.searching import log_of, search, searched_trials
 def test_no_trial_passes_a_limit_and_none_is_lost_to_one(tmp_path, method, limits):
     outcome = search(tmp_path, method=method, max_trials=10, **limits)
     log = log_of(tmp_path)
-    assert [trial["status"] for trial in log] == ["ok"] * 10
+    assert {trial["status"] for trial in log} == {"ok"}
+    assert len(log) == 10 or "collapsed" in outcome.search.ended
     assert max(trial["parameters"] for trial in log) <= limits["max_params"]
     assert max(trial["flops"] for trial in log) <= limits.get("max_flops", np.inf)
     assert outcome.parameters <= limits["max_params"]

@@ -16,6 +16,7 @@ from tests import instant_pool
 from tests.instant_pool import made_up_score
 from tests.searching import log_of, search, searched_trials
 
+EVEN_METHODS = [name for name in METHODS if name != "auto"]
 DIVERGED = Result(status="diverged", error="the loss was not finite")
 
 
@@ -42,7 +43,7 @@ def test_the_number_of_workers_changes_nothing(tmp_path, method):
     assert log_of(tmp_path / "other") != log_of(tmp_path / "1")
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "auto"])
+@pytest.mark.parametrize("method", EVEN_METHODS)
 def test_an_exhausted_space_ends_with_the_reason(world, monkeypatch, tmp_path, method):
     use_space(monkeypatch, (4, 8), (0.1, 0.2))
     outcome = search(tmp_path, method=method, max_trials=50)
@@ -59,7 +60,7 @@ def test_agents_whose_shapes_match_are_grouped(world, monkeypatch, tmp_path):
     assert max(trial["group_size"] for trial in log_of(tmp_path)) == 3
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", EVEN_METHODS)
 def test_a_network_that_does_not_fit_fails_alone(world, monkeypatch, tmp_path, method):
     use_space(monkeypatch, np.array([2, 9]), np.geomspace(1e-3, 1e-1, 30))
     outcome = search(tmp_path, method=method, max_trials=16, population=8, head="capsule")

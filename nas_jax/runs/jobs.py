@@ -141,7 +141,7 @@ def _train(
     send: Callable[[Advanced], None],
     curve_point: Callable[[], CurvePoint],
 ) -> tuple[np.ndarray, float]:
-    """Runs to the schedule's end, or until all agents diverge. Returns which have not, and the pace."""
+    """Runs to the end, or until all agents diverge. Returns which have not, and the pace."""
     total, is_sound = job.trials[0].steps, np.ones(len(job.trials), bool)
     count, stride, pace, is_cold = 1, 1.0, 0.0, True
     per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))

@@ -5,7 +5,7 @@ points and promotes its best. docs/auto.md has the whole method.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,10 +69,12 @@ class JoinedSearch(Searcher):
             moved = [points[place % len(points)] for place in range(count)]
 
         rates = self._rates(swarm)
+        seen = set(map(self._identity, (*points, *(entry.point for entry in swarm.history))))
         for place, start in enumerate(moved):
             is_crossed = not is_first and place >= count / 2 and rng.random() < rates.crossover
-            point, state = self._propose(state, points, start, is_crossed, rates, rng)
+            point, state = self._propose(state, seen, start, is_crossed, rates, rng)
             points.append(point)
+            seen.add(self._identity(point))
         swarm = swarm._replace(asked=tuple(points))
         return Ask(swarm.iteration, swarm.asked), state._replace(swarm=swarm)
 
@@ -94,22 +96,23 @@ class JoinedSearch(Searcher):
     def _propose(
         self,
         state: State,
-        taken: Sequence[Point],
+        seen: set[Hashable],
         start: Point | None,
         is_crossed: bool,
         rates: fuzzy.Rates,
         rng: np.random.Generator,
     ) -> tuple[Point, State]:
         """The first variation that is new, passes the screen and is promising; else the nearest."""
-        seen, faults = {*taken, *(entry.point for entry in state.swarm.history)}, {}
+        faults = {}
         for tries in range(MOST_TRIES):
             point = start or self.space.draw(rng)
             if start and is_crossed and tries < MOST_TRIES / 2:
                 point = lists.crossover(self.space, point, state.swarm.best.point, rng)
             point = self._varied(point, rates, rng) if start else point
-            is_barred = point not in seen and not self._passes(state.screen, point)
+            is_old = self._identity(point) in seen
+            is_barred = not is_old and not self._passes(state.screen, point)
             state = state._replace(screened_out=state.screened_out + is_barred)
-            faults[point] = point in seen, is_barred, max(state.outlook(point), 1)
+            faults[point] = is_old, is_barred, max(state.outlook(point), 1)
             if faults[point] == (False, False, 1):
                 break
         return min(faults, key=faults.__getitem__), state
@@ -117,6 +120,10 @@ class JoinedSearch(Searcher):
     @property
     def _has_recipes(self) -> bool:
         return type(self.space).candidate is not Space.candidate
+
+    def _identity(self, point: Point) -> Hashable:
+        """Several points may mean one candidate."""
+        return self.space.candidate(point) if self._has_recipes else point
 
     def _passes(self, screen: Screen, point: Point) -> bool:
         is_screened = self.use_screen and self._has_recipes
