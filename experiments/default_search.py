@@ -59,13 +59,14 @@ def entries(part: str) -> Iterator[Entry]:
 
 
 def as_arrays(source: str, path: Path, is_mirrored: bool) -> None:
-    """One file for both sides. Mirrored, every other image is flipped into a class of its own."""
+    """One file for both sides. Mirrored, half of the images are flipped into new classes."""
     data = split(read(source), 0, lambda _: None)
     arrays: dict[str, Any] = {}
     for name, rows in ("train", np.union1d(data.train, data.validation)), ("test", data.test):
         images, labels = data.images[rows], data.labels[rows]
         if is_mirrored:
-            images[::2], labels[::2] = images[::2, :, ::-1], labels[::2] + data.classes
+            half = np.random.default_rng(0).random(len(rows)) < 0.5
+            images[half], labels[half] = images[half, :, ::-1], labels[half] + data.classes
         arrays |= {f"x_{name}": images, f"y_{name}": labels}
     np.savez(path, **arrays)
 

@@ -246,3 +246,23 @@ def test_gravity_beats_random_draws_and_a_converged_population_mutates_more():
         state = searcher.tell(state, [Score(x, 1 - x) for x in errors])
         rates.append(searcher.describe(state)["mutation_rate"])
     assert rates[1] > 4 * rates[0]
+
+
+def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(monkeypatch, tmp_path):
+    def pace(trial):  # the probe and the rungs are as quick as planned
+        is_slow = len(world.jobs) > 1 and trial.parent is None
+        return 0.03 if is_slow else 0.02
+
+    world = instant_pool.install(monkeypatch, pace=pace)
+    outcome = auto(tmp_path, noise(20_000), time_budget=900)
+    rungs, log = round_of(tmp_path)["rungs"], log_of(tmp_path)
+    assert outcome.search.iterations < 1 + rungs["iterations"]
+    assert sum(trial["rung"] > 0 for trial in log) == sum(rungs["promoted"]) > 0
+
+    (tmp_path / "result.json").unlink()
+    standing = json.loads((tmp_path / "standing.json").read_text())
+    (tmp_path / "standing.json").write_text(
+        json.dumps(standing | {"search_ended": None, "seconds": 1})
+    )
+    assert auto(tmp_path, noise(20_000), time_budget=900).search.winner == outcome.search.winner
+    assert log_of(tmp_path) == log

@@ -15,10 +15,10 @@ from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.methods import Method
 from nas_jax.runs.records import Budget, Plan, Record, Round, Run
 from nas_jax.runs.rounds import Planner, forecast_for
-from nas_jax.searchers import JoinedSearch, Point, Score
+from nas_jax.searchers import JoinedSearch, Point, Score, Space
 from nas_jax.searchers.joined import Outlook
 
-OVERRUN = 1.4  # of the planned time, at which a round is cut short
+OVERRUN = 1.7  # of the planned time, at which a round is cut short
 DEAREST_TRIAL = 2.0  # over the planned work
 WORST_FORECAST = 1.04  # over the best starting design's error
 
@@ -41,7 +41,8 @@ def search_round(
     plan = Plan(rungs.population, rungs.iterations, 0, group_size, rounds=rounds)
     context.folder.begin(replace(run, plan=plan), context.data)
     if context.standing.rounds < len(rounds):
-        until = current.timing and context.seconds + OVERRUN * current.timing.search_seconds
+        timing = current.timing
+        until = timing.began + OVERRUN * (timing.until - timing.began) if timing else None
         context.save_standing(rounds=len(rounds), search_until=until, search_ended=None)
     context.save_standing(budget=budget)
 
@@ -54,18 +55,11 @@ def search_round(
             f"{verb} with auto in the space {method.space_name}: {len(current.starts)} starting "
             f"designs, rungs of {', '.join(map(str, counts))} trials, {context.pool.size} workers"
         )
-        searcher = method.searcher(
-            space,
-            rungs.population,
-            max(rungs.iterations, 1),
-            **method.settings,
-        )
+        sizes = rungs.population, max(rungs.iterations, 1)
+        searcher = method.searcher(space, *sizes, **method.settings)
         assert isinstance(searcher, JoinedSearch)
         points: dict[Candidate, Point] = {}
-        outlook = _outlook(context, space, current)
-        ended = (
-            _climb(context, searcher, runner, current, outlook, points) or "the rungs are climbed"
-        )
+        ended = _climb(context, searcher, runner, current, points)
         winner = runner.winner(ended)
         point = points.get(winner.candidate(), context.standing.winner_point)
         context.end_search(ended, winner_point=point if current.starts else None)
@@ -77,16 +71,16 @@ def _climb(
     searcher: JoinedSearch,
     runner: Halving,
     current: Round,
-    outlook: Outlook,
     points: dict[Candidate, Point],
-) -> str | None:
-    """Fills `points` with those asked for. Returns the reason for any early end."""
-    state = searcher.init(current.starts, current.rungs.first, outlook)
-    for number in range(current.rungs.iterations + 1):
-        iteration = current.first_iteration + number
-        ask, asked = searcher.ask(
-            state, np.random.default_rng([context.options.seed, iteration, 1])
-        )
+) -> str:
+    """Fills `points` with those asked for. Returns the reason for ending."""
+    state = searcher.init(
+        current.starts, current.rungs.first, _outlook(context, searcher.space, current)
+    )
+    last = current.first_iteration + current.rungs.iterations
+    for iteration in range(current.first_iteration, last + 1):
+        rng = np.random.default_rng([context.options.seed, iteration, 1])
+        ask, asked = searcher.ask(state, rng)
         candidates = [searcher.space.candidate(point) for point in ask.points]
         points |= dict(zip(candidates, ask.points, strict=True))
         trials = [runner.first_trial(candidate) for candidate in candidates]
@@ -95,7 +89,9 @@ def _climb(
             return reason
         state = searcher.tell(asked, [_score(runner.records[trial]) for trial in trials])
         runner.log_iteration(iteration, searcher.describe(state), is_news)
-    return runner.promote(iteration)
+        if not runner.can_iterate():
+            break
+    return runner.promote(iteration) or "the rungs are climbed"
 
 
 def _score(record: Record) -> Score:
@@ -105,7 +101,7 @@ def _score(record: Record) -> Score:
     return Score(error, record.validation_accuracy or 0.0, record.parameters)
 
 
-def _outlook(context: Context, space: LimitedSpace, current: Round) -> Outlook:
+def _outlook(context: Context, space: Space, current: Round) -> Outlook:
     """A point must cost no more than a trial can afford, and be forecast near the best start."""
     forecast = forecast_for(context, current.final_work, current.devices)
     starts = [space.candidate(point) for point in current.starts]

@@ -2,7 +2,7 @@
 
 import math
 
-import msgspec
+from msgspec.structs import replace
 
 from nas_jax.errors import RunError
 from nas_jax.options import SearchOptions
@@ -30,13 +30,7 @@ def finish(
     winner: Record,
 ) -> Outcome:
     """Delivers the best on validation of the final training, the trial and any earlier model."""
-    weights, evenly = context.folder.trial_weights(winner), bool(plan.rounds)
-
-    def merit(result: Result) -> tuple[bool, float]:
-        return _merit(
-            result.ignored_classes, result.validation_accuracy, result.balanced_accuracy, evenly
-        )
-
+    weights = context.folder.trial_weights(winner)
     chosen = Trained(winner.candidate(), winner, weights, "trial")
     final = _final_training(context, options, plan, budget, winner, weights)
     if final and final.result.status in ("error", "crashed"):
@@ -45,20 +39,14 @@ def finish(
         )
     accuracy = final.result.validation_accuracy if final else None
     if final and options.preset:
-        # It has trained on the validation images, so only the trial's score is fair.
-        fair = msgspec.structs.replace(final.result, validation_accuracy=winner.validation_accuracy)
+        # It has trained on the validation images, so only the trial's scores are fair.
+        scores = "validation_accuracy", "balanced_accuracy", "ignored_classes"
+        fair = replace(final.result, **{name: getattr(winner, name) for name in scores})
         chosen, accuracy = final._replace(result=fair), None
     else:
-        if not (final and accuracy is not None and merit(final.result) >= merit(winner)):
-            chosen = _on_all_validation(context, chosen)
-        if final and accuracy is not None and merit(final.result) >= merit(chosen.result):
-            chosen = final
-        elif final:
-            fault = final.result.error or f"it scored {accuracy:.2%} on validation"
-            context.say(
-                f"The trial's weights are kept, since the final training did worse: {fault}"
-            )
+        chosen = _better(context, plan, chosen, final)
 
+    point = context.standing.winner_point
     summary = SearchSummary(
         method=options.method,
         trials=len(records),
@@ -68,41 +56,48 @@ def finish(
         winner=winner.id,
         validation_accuracy=winner.validation_accuracy,
         final_validation_accuracy=accuracy,
-        winner_was_a_start=context.standing.winner_point in plan.rounds[-1].starts
-        if plan.rounds
-        else None,
+        winner_was_a_start=point in plan.rounds[-1].starts if plan.rounds else None,
         front=front(records),
     )
     earlier = None if options.preset else context.folder.outcome()
-    if earlier and merit(chosen.result) <= _merit(
-        earlier.ignored_classes,
-        earlier.validation_accuracy,
-        earlier.balanced_validation_accuracy,
-        evenly,
-    ):
+    if earlier and _merit(plan, earlier) >= _merit(plan, chosen.result):
         return _keep(context, earlier, budget, summary)
     return deliver(context, chosen, budget, summary)
+
+
+def _merit(plan: Plan, scored: Result | Outcome) -> tuple[bool, bool, float]:
+    """Higher is better. `auto` counts each class alike."""
+    is_outcome = isinstance(scored, Outcome)
+    balanced = getattr(
+        scored, "balanced_validation_accuracy" if is_outcome else "balanced_accuracy"
+    )
+    accuracy = (balanced if plan.rounds else None) or scored.validation_accuracy
+    return accuracy is not None, not scored.ignored_classes, accuracy or 0.0
+
+
+def _better(context: Context, plan: Plan, trial: Trained, final: Trained | None) -> Trained:
+    if not final or _merit(plan, final.result) < _merit(plan, trial.result):
+        trial = _on_all_validation(context, trial)
+    if not final:
+        return trial
+    if _merit(plan, final.result) >= _merit(plan, trial.result):
+        return final
+    fault = final.result.error or f"it scored {final.result.validation_accuracy:.2%} on validation"
+    fault += ", and ignores a rare class" * bool(final.result.ignored_classes)
+    context.say(f"The trial's weights are kept, since the final training did worse: {fault}")
+    return trial
 
 
 def _keep(context: Context, earlier: Outcome, budget: Budget, now: SearchSummary) -> Outcome:
     """Only the counts change: the winner stays the network that is saved."""
     context.say("The model from the smaller budget is kept, since it is no worse on validation")
-    counts = {
-        key: getattr(now, key)
-        for key in ("trials", "failed_trials", "iterations", "ended", "front")
-    }
-    summary = msgspec.structs.replace(earlier.search or now, **counts)
+    counts = "trials", "failed_trials", "iterations", "ended", "front"
+    summary = replace(earlier.search or now, **{name: getattr(now, name) for name in counts})
     seconds = round(context.seconds, 1)
-    outcome = msgspec.structs.replace(earlier, search=summary, budget=budget, seconds=seconds)
+    outcome = replace(earlier, search=summary, budget=budget, seconds=seconds)
     context.save_standing()
     context.folder.save_outcome(outcome)
     return outcome
-
-
-def _merit(
-    ignored_classes: int, accuracy: float | None, balanced: float | None, evenly: bool
-) -> tuple[bool, float]:
-    return not ignored_classes, (balanced if evenly else None) or accuracy or 0.0
 
 
 def _on_all_validation(context: Context, trial: Trained) -> Trained:
@@ -112,7 +107,7 @@ def _on_all_validation(context: Context, trial: Trained) -> Trained:
     assert trial.weights is not None
     whole = score(context, trial.candidate, trial.weights, "validation")
     scores = {"validation_accuracy": whole.accuracy, "balanced_accuracy": whole.balanced_accuracy}
-    return trial._replace(result=msgspec.structs.replace(trial.result, **scores))
+    return trial._replace(result=replace(trial.result, **scores))
 
 
 def _final_training(
@@ -141,8 +136,8 @@ def _final_training(
         if current and current.timing:
             least, compiling = 1.0, current.timing.compile_seconds
             # With little time left, one warm worker does more than all cores would after compiling.
-            is_warm = not options.devices and left < 2.5 * (compiling + WORKER_START_SECONDS)
-            is_warm &= context.pool.is_warm(candidate.program)
+            is_warm = left < 2.5 * (compiling + WORKER_START_SECONDS)
+            is_warm &= context.machine.devices == 1 and context.pool.is_warm(candidate.program)
             least += 0 if is_warm else compiling + WORKER_START_SECONDS
         if left < least and not (is_begun or options.preset):
             context.say("No time is left for a longer training, so the trial's weights are kept")

@@ -10,12 +10,13 @@ from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
 from nas_jax.runs.forecast import measured_error
 from nas_jax.runs.messages import Fit, Result, Trial
-from nas_jax.runs.planning import FEWEST_STEPS
+from nas_jax.runs.planning import FEWEST_STEPS, closing_seconds
 from nas_jax.runs.records import Budget, Plan, Record
 from nas_jax.runs.rounds import TRIALS_IN_FINAL, forecast_for
 from nas_jax.runs.rungs import CYCLE_GROWTH
 from nas_jax.runs.trials import Group, TrialRunner
 
+SLACK = 0.15  # of the planned time
 # A short trial can mislead, so it must show this much more than the first design does: for each
 # e-fold that the final training is longer, and in standard errors. A variation must show more.
 DOUBT_BY_LENGTH, DOUBT_BY_NOISE, VARIATION_DOUBT = 0.015, 0.7, 1.5
@@ -47,10 +48,25 @@ class Halving(TrialRunner):
             steps = max(round(min(affordable, most)), FEWEST_STEPS)
         return Trial(candidate, steps, round=self._number)
 
+    def can_iterate(self) -> bool:
+        """Whether one more iteration leaves time for the rungs. On a resume, the log says."""
+        asked, timing = self._round.first_trial + len(self.ids), self._round.timing
+        if later := [record for record in self.records.values() if record.id >= asked]:
+            return any(record.rung == 0 for record in later)
+        if timing is None or not self.best:
+            return True
+        rest = replace(self._round.rungs, first=0, iterations=1)
+        length = self._round.trial_work / timing.speed
+        needed = rest.duration(self._context.pool.size, timing.overhead, length)
+        return self._context.seconds + needed <= timing.until + SLACK * (
+            timing.until - timing.began
+        )
+
     def promote(self, iteration: int) -> str | None:
         """Climbs every rung, or returns the reason why the budget does not allow it."""
         for rung, count in enumerate(self._round.rungs.promoted):
-            parents = self._leaders(rung, count)
+            if not (parents := self._leaders(rung, count)):
+                break
             self._context.say(
                 f"Rung {rung + 1}: trials {', '.join(str(x.id) for x in parents)} carry on"
             )
@@ -69,6 +85,14 @@ class Halving(TrialRunner):
             if (record.round, record.rung, record.status) == (self._number, rung, "ok")
         )
         return sorted(rivals, key=lambda record: record.rank(self._plan))[:count]
+
+    def _deadline(self) -> float:
+        """An overrun never takes the time that is needed to score and save a model."""
+        if not (self._budget.seconds and (best := self.best)):
+            return super()._deadline()
+        return min(
+            super()._deadline(), self._budget.seconds - closing_seconds(best, self._context.data)
+        )
 
     def _worth_keeping(self) -> list[Record]:
         counts = enumerate(self._round.rungs.promoted)

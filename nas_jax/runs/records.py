@@ -29,8 +29,10 @@ class Budget(msgspec.Struct, frozen=True):
 
 class Timing(msgspec.Struct, frozen=True):
     speed: float  # one worker's work in a second
-    search_seconds: float  # as planned
     compile_seconds: float
+    overhead: float  # a trial's usual seconds besides training
+    began: float  # on the run's clock
+    until: float  # when the rungs are planned to end
 
 
 class Round(msgspec.Struct, frozen=True):

@@ -103,11 +103,10 @@ class Planner:
             length = pace * context.steps_for(epochs, first.recipe.batch_size)
         options = self._rungs(math.ceil(workers * searching / (overhead + length)), workers)
         rungs = self._largest(options, lambda x: x.duration(workers, overhead, length) <= searching)
-        spare = searching - rungs.duration(workers, overhead, length)
-        length = max(min(length + spare / rungs.duration(workers, 0, 1), longest), length)
 
         scored = max(round(FEWEST_SCORED * VALIDATION_SHARE * length / scoring), FEWEST_SCORED)
-        timing = Timing(speed, rungs.duration(workers, overhead, length), compiling)
+        until = context.seconds + rungs.duration(workers, overhead, length)
+        timing = Timing(speed, compiling, overhead, context.seconds, until)
         return self._round(forecast, self._starts(sizing), rungs, length * speed, scored, timing)
 
     def _round(
@@ -177,11 +176,8 @@ class Planner:
 
 
 def forecast_for(context: Context, work: float, devices: int) -> Forecast:
-    epochs, steps, images = (
-        context.options.epochs,
-        context.options.max_steps,
-        len(context.data.train),
-    )
+    epochs, steps = context.options.epochs, context.options.max_steps
+    images = len(context.data.train)
     usual = math.inf if steps else max(MOST_EPOCHS * images, FEWEST_IMAGES)
     limits = epochs * images if epochs else usual, steps or math.inf
     return Forecast(context.data, work, devices, context.machine.is_cpu, *limits)

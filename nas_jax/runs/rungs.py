@@ -51,3 +51,5 @@ def shrinking_rungs(
             kept = max(math.ceil(KEPT_SHARE * counts[-1]), 2)
             counts.append(kept - kept % workers if kept > workers else kept)
         yield Rungs(first, size, turns, tuple(counts[1:]))
+        if count <= FEWEST_STARTS:  # to try the designs matters more than to promote them
+            yield Rungs(first, size, turns, ())

@@ -58,6 +58,7 @@ def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
     winner = runner.winner(ended)
     context.folder.keep_only(winner.weights_name)
     context.say(f"The search ended: {ended}. Trial {winner.id} wins: {winner.architecture}")
+    context.pool.arrange(setups[: max(context.pool.idle, 1)])  # stops any trials that were cut
     return finish(context, options, plan, budget, list(runner.records.values()), winner)
 
 

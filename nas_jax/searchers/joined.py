@@ -16,7 +16,6 @@ from nas_jax.searchers.screen import Screen
 from nas_jax.searchers.searcher import Ask, Score, Searcher
 from nas_jax.searchers.space import Point, Space
 
-NUDGE_SCALE = 2.0  # a slot holds what several of FMCGEP's symbols would
 MOST_TRIES = 50
 
 Outlook = Callable[[Point], float]
@@ -138,4 +137,4 @@ class JoinedSearch(Searcher):
     def _varied(self, point: Point, rates: fuzzy.Rates, rng: np.random.Generator) -> Point:
         if rng.random() < rates.constant_mutation:
             point = lists.mutate(self.space, point, rng)
-        return lists.nudge(self.space, point, NUDGE_SCALE * rates.mutation, rng)
+        return lists.nudge(self.space, point, rates.mutation, rng)

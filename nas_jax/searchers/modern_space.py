@@ -25,7 +25,7 @@ from nas_jax.architecture import (
 from nas_jax.searchers.space import Item, Items, Kind, Point, Slots, Space
 
 AUGMENTATIONS = ("colour", "cutout", "flip", "scale", "shift", "turn")
-WIDTHS = (4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)
+WIDTHS = (4, 6, 8, 9, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)
 GROWTHS = (1, 1.5, 2, 3)
 RATES = (1e-4, 3e-4, 1e-3, 2e-3, 4e-3, 6e-3, 8e-3, 0.011, 0.016, 0.025, 0.05, 0.1, 0.3)
 BATCH_SIZES = (16, 32, 64, 128, 256, 512)
@@ -113,7 +113,7 @@ class ModernSpace(Space):
 
 def _channels(width: float) -> int:
     """Wide layers fill whole vectors, and lie on a grid on which agents share programs."""
-    unit = 2 if width < 16 else 4 if width < 32 else 8 if width < 64 else 16
+    unit = 2 if width < 32 else 4 if width < 64 else 16
     return min(max(unit * round(width / unit), 6), MOST_CHANNELS)
 
 
