@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from msgspec.structs import replace
 
-from nas_jax.runs import context, launch
+from nas_jax.runs import context, final, launch
 from nas_jax.runs.messages import Advanced, Fitted, Ready, Result, Test, Tested
 
 
@@ -15,6 +15,11 @@ def made_up_score(trial):
     """Arbitrary, except that longer trainings do better."""
     loss = int(trial.digest(), 16) % 1000 / 1000 + 200 / trial.steps
     return Result(status="ok", validation_loss=loss, validation_accuracy=1 / (1 + loss))
+
+
+def made_up_model(folder):
+    (file,) = folder.glob("*.safetensors")
+    return types.SimpleNamespace(weights=safetensors.numpy.load_file(file))
 
 
 def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
@@ -82,5 +87,6 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
     monkeypatch.setattr(launch, "Launched", contextlib.nullcontext)
     monkeypatch.setattr(context, "Pool", InstantPool)
     monkeypatch.setattr(context, "time", clock)
+    monkeypatch.setattr(final, "Model", types.SimpleNamespace(load=made_up_model))
     monkeypatch.setattr("nas_jax.api.time", clock)
     return world

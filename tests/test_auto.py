@@ -118,7 +118,7 @@ def test_the_first_design_yields_only_to_clear_evidence(monkeypatch, tmp_path, h
 @pytest.mark.parametrize("seconds", [30, 300, pytest.param(10_000, marks=pytest.mark.full)])
 def test_a_time_budget_is_kept(world, tmp_path, images, seconds):
     outcome = auto(tmp_path, noise(images), time_budget=seconds)
-    assert outcome.weights_from == "training" or outcome.search.final_validation_accuracy
+    assert outcome.search.final_validation_accuracy is not None  # time was left for it
     assert world.now <= seconds
     assert outcome.search_seconds < 0.65 * seconds
     assert round_of(tmp_path)["scored"] <= 10 * seconds + 1000
@@ -251,7 +251,7 @@ def test_gravity_beats_random_draws_and_a_converged_population_mutates_more():
 def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(monkeypatch, tmp_path):
     def pace(trial):  # the probe and the rungs are as quick as planned
         is_slow = len(world.jobs) > 1 and trial.parent is None
-        return 0.03 if is_slow else 0.02
+        return 0.05 if is_slow else 0.02
 
     world = instant_pool.install(monkeypatch, pace=pace)
     outcome = auto(tmp_path, noise(20_000), time_budget=900)
@@ -266,3 +266,45 @@ def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(monkeypat
     )
     assert auto(tmp_path, noise(20_000), time_budget=900).search.winner == outcome.search.winner
     assert log_of(tmp_path) == log
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "rounds"),
+    [
+        ("max_trials", 12, 13, 1),
+        ("max_trials", 12, 40, 2),
+        ("time_budget", 600, 610, 1),
+        ("time_budget", 600, 2000, 2),
+        ("time_budget", 900, 60, 2),
+    ],
+)
+def test_a_killed_run_takes_another_budget_and_keeps_its_designs(
+    monkeypatch, tmp_path, name, first, second, rounds
+):
+    def kill(line):
+        if line.startswith("Trial 1"):
+            raise KeyboardInterrupt
+
+    world, data = instant_pool.install(monkeypatch), noise(20_000)
+    with pytest.raises(KeyboardInterrupt):
+        nas_jax.search(data, workdir=tmp_path, progress=kill, workers=2, **{name: first})
+    outcome = auto(tmp_path, data, **{name: second})
+    assert log_of(tmp_path)[-1]["round"] == rounds - 1
+    assert len(round_of(tmp_path)["starts"]) >= 2
+    assert world.jobs[-2].send_checkpoints
+    assert name == "max_trials" or outcome.search_seconds < 0.65 * second
+
+
+def test_a_winner_that_wins_again_carries_on_from_the_saved_model(world, tmp_path):
+    first = auto(tmp_path, max_trials=1)
+    assert first.weights_from == "training"
+    auto(tmp_path, max_trials=2)
+    final = [job for job in world.jobs if isinstance(job, Fit)][-1]
+    loss = safetensors.numpy.load(final.starts[0])["loss"]
+    assert 1 / (1 + loss) == first.validation_accuracy
+
+
+@pytest.mark.usefixtures("world")
+def test_trials_too_long_for_the_time_are_refused_after_the_first_timing(tmp_path):
+    with pytest.raises(InputError, match="too short for even one trial"):
+        auto(tmp_path, noise(20_000), trial_epochs=50, time_budget=60)

@@ -99,3 +99,14 @@ def test_a_real_search_finds_a_faint_class_of_one_in_twenty(tmp_path):
     assert recalls[1] > 0.2
     assert outcome.balanced_test_accuracy == pytest.approx(recalls.mean())
     assert recalls.mean() > 0.56
+
+
+@pytest.mark.usefixtures("world")
+@pytest.mark.parametrize(
+    "limits", [{"max_flops": 300_000}, {"max_flops": 10**6}, {"max_params": 1200}]
+)
+def test_a_tight_limit_is_met_and_still_has_starting_designs(tmp_path, limits):
+    images = np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
+    outcome = search(tmp_path, (images, np.arange(300) % 10), method="auto", max_trials=2, **limits)
+    assert outcome.search.winner_was_a_start
+    assert outcome.recipe.optimizer == "muon"

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from nas_jax.architecture import Candidate
 from nas_jax.options import SearchOptions
@@ -13,12 +13,13 @@ from nas_jax.runs.estimates import misfit
 from nas_jax.runs.halving import Halving
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.methods import Method
-from nas_jax.runs.records import Budget, Plan, Record, Round, Run
+from nas_jax.runs.records import Budget, Plan, Record, Round, Run, Timing
 from nas_jax.runs.rounds import Planner, forecast_for
 from nas_jax.searchers import JoinedSearch, Point, Score, Space
 from nas_jax.searchers.joined import Outlook
 
-OVERRUN = 1.7  # of the planned time, at which a round is cut short
+# A round is cut short once it has overrun by a share of its own time, or of the final training's.
+OVERRUN, FINALS_LOSS = 0.7, 0.25
 DEAREST_TRIAL = 2.0  # over the planned work
 WORST_FORECAST = 1.04  # over the best starting design's error
 
@@ -31,9 +32,9 @@ def search_round(
     run: Run,
     budget: Budget,
 ) -> tuple[Plan, Halving]:
-    """Plans a round if the budget is new, and runs or resumes the last one."""
+    """Plans a round if the budget calls for one, and runs or resumes the last one."""
     rounds = run.plan.rounds if run.plan else ()
-    if not rounds or budget.exceeds(rounds[-1].budget):
+    if not rounds or _needs_a_round(context, rounds[-1].budget, budget):
         halves = method.settings.get("use_halving", True)
         rounds += (Planner(context, options, space, budget, rounds, halves).plan(),)
     current, rungs = rounds[-1], rounds[-1].rungs
@@ -41,8 +42,7 @@ def search_round(
     plan = Plan(rungs.population, rungs.iterations, 0, group_size, rounds=rounds)
     context.folder.begin(replace(run, plan=plan), context.data)
     if context.standing.rounds < len(rounds):
-        timing = current.timing
-        until = timing.began + OVERRUN * (timing.until - timing.began) if timing else None
+        until = _latest_end(current.timing, budget.seconds or 0) if current.timing else None
         context.save_standing(rounds=len(rounds), search_until=until, search_ended=None)
     context.save_standing(budget=budget)
 
@@ -62,8 +62,26 @@ def search_round(
         ended = _climb(context, searcher, runner, current, points)
         winner = runner.winner(ended)
         point = points.get(winner.candidate(), context.standing.winner_point)
-        context.end_search(ended, winner_point=point if current.starts else None)
+        point = point if current.starts else None  # only the modern space's are stored
+        context.end_search(ended, winner_point=point, ended_rounds=len(rounds))
     return plan, runner
+
+
+def _latest_end(timing: Timing, seconds: float) -> float:
+    planned, left = timing.until - timing.began, seconds - timing.until
+    return timing.until + min(OVERRUN * planned, FINALS_LOSS * left)
+
+
+def _needs_a_round(context: Context, planned: Budget, budget: Budget) -> bool:
+    """An unfinished round goes on, unless it has less time or over twice its budget."""
+    standing, outcome = context.standing, context.folder.outcome()
+    if budget == planned:
+        return False
+    if outcome and standing.search_ended and outcome.budget == standing.budget:
+        return True
+    doubled = Budget(*(limit and 2 * limit for limit in astuple(planned)))
+    is_hurried = (budget.seconds or math.inf) < (planned.seconds or math.inf)
+    return budget.exceeds(doubled) or (is_hurried and not standing.search_ended)
 
 
 def _climb(

@@ -1,5 +1,6 @@
 """The starting designs: points of the modern space that suit the data and the time."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,7 @@ class Design(NamedTuple):
     side: int
     width: int = 32
     growths: tuple[float, float] = GROWTHS[0]  # of the last two stages
-    block: str = "plain"  # after each pool
+    block: str | None = "plain"  # after each pool
     batch_size: int = 64
     augmentation: tuple[str, ...] = LIGHT
     stride: int = 1
@@ -48,8 +49,8 @@ class Designer:
         """The best by forecast, whatever the limits. Each choice is made twice, in turn."""
         design = self.middling()
         for _ in range(2):
-            design = self._best(self._resolutions(design, FULL_WIDTHS)) or design
-            design = self._best(self._depths(design, FULL_WIDTHS)) or design
+            design = self._best(self._resolutions(design)) or design
+            design = self._best(self._depths(design)) or design
             design = self._best(self._recipes(design)) or design
         return design
 
@@ -58,24 +59,34 @@ class Designer:
         usual = self.usual()
         narrower = (usual._replace(width=width) for width in WIDTHS[::-1] if width <= usual.width)
         first = next(filter(self._fits, narrower), None)
-        refitted = first or usual._replace(width=WIDTHS[0])
-        if first != usual:
-            for options in self._depths, self._resolutions, self._depths:
-                refitted = self._best(options(refitted, WIDTHS), is_limited=True) or refitted
-            refitted = self._best(self._recipes(refitted), is_limited=True) or refitted
+        refitted = usual if first == usual else self._within_limits(usual)
         kinds = {*refitted.augmentation}
-        other_block = "plain" if refitted.block == "residual" else "residual"
-        other_blocks = (refitted._replace(block=other_block, width=width) for width in WIDTHS)
+        widths = FULL_WIDTHS if first == usual else WIDTHS
+        residual = (refitted._replace(block="residual", width=width) for width in widths)
         others = (
             refitted,
             refitted._replace(augmentation=tuple(kinds - {"flip"})),
             refitted._replace(augmentation=(*kinds, "turn")),
-            self._best(other_blocks, is_limited=True),
+            self._best(filter(self._fits, residual)),
             refitted._replace(augmentation=()),
             refitted._replace(is_classic=True),
         )
         designs = filter(self._fits, filter(None, (first, *others)))
         return tuple(dict.fromkeys(self.point(self._rated(design)) for design in designs))
+
+    def _within_limits(self, usual: Design) -> Design:
+        """The best by forecast of every shape, each at the greatest width that fits."""
+        sides = [side for side in sides_of(self._modern.shape) if side <= usual.side]
+        widest = []
+        for side, stride, growths, block in itertools.product(
+            sides, (1, 2), GROWTHS + NARROW_GROWTHS, ("plain", None)
+        ):
+            shape = usual._replace(side=side, stride=stride, growths=growths, block=block)
+            widths = [shape._replace(width=width) for width in WIDTHS if width <= usual.width]
+            widest += widths[: bisect.bisect(widths, False, key=lambda x: not self._fits(x))][-1:]
+        # The forecast knows nothing of depth, which is given up only if it must be.
+        design = self._best([x for x in widest if x.block] or widest) or usual
+        return self._best(self._recipes(design)) or design
 
     def _rated(self, design: Design) -> Design:
         usual = design._replace(augmentation=LIGHT)  # so that its variants share its rate
@@ -91,7 +102,7 @@ class Designer:
         blocks = []
         for stage, growth in enumerate(growths, 1):
             blocks.append(Item("pool", (growth,)))
-            if first_side / 2**stage <= LARGEST_DEEP_SIDE:
+            if design.block and first_side / 2**stage <= LARGEST_DEEP_SIDE:
                 blocks.append(Item(design.block if stage >= stages - 1 else "plain"))
         choices: dict[str, Any] = design._asdict() | dict.fromkeys(design.augmentation, 1)
         choices |= {"stem": "whitening", "pooling": "average", "head": "linear"}
@@ -101,19 +112,18 @@ class Designer:
             choices |= {"weight_decay": 0.1}
         return self._modern.point(tuple(blocks), choices)
 
-    def _resolutions(self, design: Design, widths: tuple[int, ...]) -> Iterator[Design]:
+    def _resolutions(self, design: Design) -> Iterator[Design]:
         *smaller, whole = sides_of(self._modern.shape)
         # A small image has no detail to spare, and the final training starts smaller anyway.
         sides = *(side for side in smaller if side >= USUAL_SIDE), whole
-        for side, width in itertools.product(sides, widths):
+        for side, width in itertools.product(sides, FULL_WIDTHS):
             # A stride sees the finer pixels for nearly nothing, so it is used where there are any.
             for stride in (1, 2) if side >= 1.5 * USUAL_SIDE else (1,):
                 if stride == 2 or 2 * side > 1.1 * sides[-1]:
                     yield design._replace(side=side, stride=stride, width=width)
 
-    def _depths(self, design: Design, widths: tuple[int, ...]) -> Iterator[Design]:
-        choices = GROWTHS + NARROW_GROWTHS * (WIDTHS[0] in widths)
-        for growths, width in itertools.product(choices, widths):
+    def _depths(self, design: Design) -> Iterator[Design]:
+        for growths, width in itertools.product(GROWTHS, FULL_WIDTHS):
             yield design._replace(growths=growths, width=width)
 
     def _recipes(self, design: Design) -> Iterator[Design]:
@@ -127,9 +137,8 @@ class Designer:
     def _fits(self, design: Design) -> bool:
         return self._space.excess(self._space.candidate(self.point(design))) <= 1
 
-    def _best(self, designs: Iterable[Design], is_limited: bool = False) -> Design | None:
-        allowed = (design for design in designs if not is_limited or self._fits(design))
-        candidates = {design: self._space.candidate(self.point(design)) for design in allowed}
+    def _best(self, designs: Iterable[Design]) -> Design | None:
+        candidates = {design: self._space.candidate(self.point(design)) for design in designs}
         errors = {design: self._forecast.final_error(x) for design, x in candidates.items()}
         least = min(errors.values(), default=0)
         return min(

@@ -2,9 +2,11 @@
 
 import math
 
+import safetensors.numpy
 from msgspec.structs import replace
 
 from nas_jax.errors import RunError
+from nas_jax.model import Model
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.context import Context, duration
@@ -93,8 +95,11 @@ def _keep(context: Context, earlier: Outcome, budget: Budget, now: SearchSummary
     context.say("The model from the smaller budget is kept, since it is no worse on validation")
     counts = "trials", "failed_trials", "iterations", "ended", "front"
     summary = replace(earlier.search or now, **{name: getattr(now, name) for name in counts})
-    seconds = round(context.seconds, 1)
-    outcome = replace(earlier, search=summary, budget=budget, seconds=seconds)
+    times = {
+        "seconds": round(context.seconds, 1),
+        "search_seconds": context.standing.search_seconds,
+    }
+    outcome = replace(earlier, search=summary, budget=budget, **times)
     context.save_standing()
     context.folder.save_outcome(outcome)
     return outcome
@@ -108,6 +113,18 @@ def _on_all_validation(context: Context, trial: Trained) -> Trained:
     whole = score(context, trial.candidate, trial.weights, "validation")
     scores = {"validation_accuracy": whole.accuracy, "balanced_accuracy": whole.balanced_accuracy}
     return trial._replace(result=replace(trial.result, **scores))
+
+
+def _furthest_weights(context: Context, winner: Record, own: bytes) -> bytes:
+    """Those of an earlier budget's model, if it is the winner's network."""
+    earlier = context.folder.outcome()
+    if earlier is None or (earlier.architecture, earlier.recipe) != (
+        winner.architecture,
+        winner.recipe,
+    ):
+        return own
+    saved: bytes = safetensors.numpy.save(Model.load(context.folder.model).weights)
+    return saved
 
 
 def _final_training(
@@ -153,6 +170,6 @@ def _final_training(
         checkpoint,
         until,
         bool(options.preset),
-        start=weights if current else None,
+        start=_furthest_weights(context, winner, weights) if current else None,
         phases=final_phases(context, current, trial) if current else (Phase(),),
     )

@@ -17,6 +17,7 @@ from nas_jax.runs.rungs import CYCLE_GROWTH
 from nas_jax.runs.trials import Group, TrialRunner
 
 SLACK = 0.15  # of the planned time
+TIME_ALLOWANCE = 2.0  # over a trial's planned time
 # A short trial can mislead, so it must show this much more than the first design does: for each
 # e-fold that the final training is longer, and in standard errors. A variation must show more.
 DOUBT_BY_LENGTH, DOUBT_BY_NOISE, VARIATION_DOUBT = 0.015, 0.7, 1.5
@@ -105,9 +106,15 @@ class Halving(TrialRunner):
 
     def _job(self, group: Group) -> Fit:
         starts = tuple(self._parent_weights(trial) for trial in group)
-        return replace(
-            super()._job(group), keep_below=math.inf, starts=starts, scored=self._round.scored
-        )
+        job = replace(super()._job(group), keep_below=math.inf, starts=starts)
+        return replace(job, scored=self._round.scored, seconds=self._most_seconds(group))
+
+    def _most_seconds(self, group: Group) -> float | None:
+        """Where the cost model is far out, the trial runs through its cycle faster."""
+        if not (timing := self._round.timing):
+            return None
+        work = len(group) * group[0].steps * self._forecast.step_work(group[0].candidate)
+        return TIME_ALLOWANCE * (timing.overhead + timing.compile_seconds + work / timing.speed)
 
     def _parent_weights(self, trial: Trial) -> bytes | None:
         parent = self._parent(trial)
@@ -134,7 +141,7 @@ class Halving(TrialRunner):
 
     def _expected_error(self, trial: Trial, result: Result, rung: int) -> float:
         forecast, candidate, timing = self._forecast, trial.candidate, self._round.timing
-        steps = sum(trial.steps / CYCLE_GROWTH**earlier for earlier in range(rung + 1))
+        steps = sum(result.steps / CYCLE_GROWTH**earlier for earlier in range(rung + 1))
         shown, slowness = steps * candidate.recipe.batch_size, 1.0
         if timing and result.train_seconds:
             slowness = result.pace * timing.speed / forecast.step_work(candidate)

@@ -15,7 +15,7 @@ from nas_jax.runs.records import FrontPoint, Record
 from nas_jax.searchers import Point, Space, mutate
 
 PATIENCE = 100  # mutations in a row that shrink nothing
-FIRST_DESCENTS = 8
+FIRST_DESCENTS, ROAMING_PATIENCE = 3, 10
 
 
 def excess(candidate: Candidate, data: Dataset, options: SearchOptions) -> float:
@@ -50,15 +50,21 @@ class LimitedSpace(Space):
     def candidate(self, point: Point) -> Candidate:
         return self.build(point)
 
-    def shrunk(self, point: Point, rng: np.random.Generator) -> tuple[float, Point]:
-        """Mutates it until it fits or shrinks no more. Returns what is left, after its excess."""
+    def shrunk(
+        self, point: Point, rng: np.random.Generator, roams: bool = False
+    ) -> tuple[float, Point]:
+        """Mutates it until it fits or shrinks no more. Returns what is left, after its excess.
+
+        If it `roams` it also takes changes that shrink nothing, which finds smaller networks but
+        loses the rest of the point.
+        """
         least, failures = self.excess(self.build(point)), 0
-        while least > 1 and failures < PATIENCE:
+        while least > 1 and failures < PATIENCE * (ROAMING_PATIENCE if roams else 1):
             other = mutate(self.inner, point, rng)
             found = self.excess(self.build(other))
-            least, point, failures = (
-                (found, other, 0) if found < least else (least, point, failures + 1)
-            )
+            failures = 0 if found < least else failures + 1
+            if found < least or (roams and found == least):
+                least, point = found, other
         return least, point
 
     def _within(self, point: Point, rng: np.random.Generator) -> Point:
@@ -73,7 +79,7 @@ def limited(
     bound = LimitedSpace(space.lists, space, build, lambda found: excess(found, data, options))
     rng, smallest = np.random.default_rng(0), []
     for _ in range(FIRST_DESCENTS):
-        smallest.append(bound.shrunk(space.draw(rng), rng))
+        smallest.append(bound.shrunk(space.draw(rng), rng, roams=True))
         if smallest[-1][0] <= 1:
             return dataclasses.replace(bound, fallback=smallest[-1][1])
     candidate = build(min(smallest, key=lambda pair: pair[0])[1])

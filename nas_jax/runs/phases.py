@@ -7,10 +7,10 @@ from nas_jax.runs.estimates import layout_of, misfit
 from nas_jax.runs.messages import Phase, Trial
 from nas_jax.runs.records import Round
 from nas_jax.runs.rounds import forecast_for
-from nas_jax.searchers.modern_space import SMALLEST_SIDE
 
 # Each size is another program, so the training must last as long as so many compilings.
 SMALL_FIRST = {50: (Phase(0.5, 0.66), Phase(0.8, 0.79)), 10: (Phase(0.7, 0.66),)}
+SMALLEST_SIDE = 21  # smaller images lose more than the time saved gives back
 SMALL_SPEEDUP = 1.5
 GENTLE_FROM = 0.9
 

@@ -165,4 +165,9 @@ def probe(
     raise InputError(
         f"time_budget={seconds:g} is too short for even one trial on this data and machine; "
         f"allow at least {math.ceil(1.5 * needed)} seconds"
+        + (
+            f", since this run has spent {spent:.0f} already"
+            if (spent := context.standing.seconds)
+            else ""
+        )
     )

@@ -80,6 +80,7 @@ class Standing(msgspec.Struct, frozen=True):
     search_ended: str | None = None  # the reason
     search_seconds: float | None = None  # spent when it ended
     rounds: int = 0  # of `auto`, that have begun
+    ended_rounds: int = 0  # up to the last that had a winner
     winner_point: Point | None = None
     diverged: bool = False  # of `train`, which then has no result
 

@@ -24,7 +24,7 @@ from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
 
 CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
-NEAR_GUESS = 1.6
+NEAR_GUESS, OUTGROWN = 1.6, 2.0  # ratios of work
 MOST_EPOCHS, FEWEST_IMAGES = 200, 50_000  # a final training shows at most the larger of these
 # The search takes the largest of these shares that raises the forecast error by at most the toll.
 SEARCH_SHARES, SEARCH_TOLL = (0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5), 1.03
@@ -74,7 +74,9 @@ class Planner:
         forecast = forecast_for(context, (1 - SEARCH_SHARES[1]) * left * speed, devices)
         probed = self._first(forecast)
         steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
-        probe = planning.probe(context, probed, seconds, steps, min(steps, 20), FEWEST_SCORED)
+        epochs, fewest = self.options.trial_epochs, min(steps, planning.FEWEST_STEPS)
+        fewest = context.steps_for(epochs, probed.recipe.batch_size) if epochs else fewest
+        probe = planning.probe(context, probed, seconds, steps, fewest, FEWEST_SCORED)
         speed, guess = forecast.step_work(probed) / probe.pace, forecast
         scoring = max(probe.validation_seconds, 1e-3)
         compiling = cold_seconds(probe, probed, context.data) - probe.train_seconds - scoring
@@ -99,7 +101,7 @@ class Planner:
         # More time goes equally to more trials and to longer ones.
         length = min(math.sqrt(searching * overhead / 10), longest)
         length = max(length, planning.FEWEST_STEPS * pace, overhead / 2)
-        if epochs := self.options.trial_epochs:
+        if epochs:
             length = pace * context.steps_for(epochs, first.recipe.batch_size)
         options = self._rungs(math.ceil(workers * searching / (overhead + length)), workers)
         rungs = self._largest(options, lambda x: x.duration(workers, overhead, length) <= searching)
@@ -158,10 +160,13 @@ class Planner:
         """The last round's winner is among them, and no design that an earlier round has tried."""
         is_modern = isinstance(self.space.inner, ModernSpace)
         designs = Designer(self.space, forecast).starts() if is_modern else ()
-        tried = {point for earlier in self.earlier for point in earlier.starts}
-        starts = [point for point in designs if point not in tried]
-        if winner := self.context.standing.winner_point:
-            starts.insert(int(bool(starts) and starts[0] == designs[0]), winner)
+        standing = self.context.standing
+        ended = self.earlier[: standing.ended_rounds]
+        starts = [point for point in designs if all(point not in x.starts for x in ended)]
+        if standing.winner_point:
+            # It leads, with its final training to build on, unless there is far more time now.
+            is_outgrown = forecast.work > OUTGROWN * sum(x.final_work for x in ended)
+            starts.insert(int(is_outgrown and designs[0] in starts), standing.winner_point)
         return tuple(dict.fromkeys(starts))
 
     def _first(self, forecast: Forecast) -> Candidate:

@@ -60,9 +60,9 @@ def draw_changes(
         view = np.where(uniform(0, 1) < SCALED_SHARE, uniform(LEAST_VIEW, MOST_VIEW) * stretch, 1)
     view *= share if "shift" in kinds else 1
     offset = uniform(-0.5, 0.5, 2) * sides * (1 - view)
-    for kind, share in REACHES.items():
+    for kind, part in REACHES.items():
         if kind in kinds:
-            reach = np.maximum((share * sides).round(), 1)
+            reach = np.maximum((part * sides).round(), 1)
             offset += np.floor(uniform(-reach, reach + 1, 2))
     if "flip" in kinds:
         view[..., 1] *= np.where(noise & 1, -1, 1)
