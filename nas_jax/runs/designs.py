@@ -68,7 +68,7 @@ class Designer:
             refitted._replace(augmentation=tuple(kinds - {"flip"})),
             refitted._replace(augmentation=(*kinds, "turn")),
             self._best(filter(self._fits, residual)),
-            refitted._replace(augmentation=()),
+            refitted._replace(augmentation=LIGHT if refitted.augmentation == HEAVY else ()),
             refitted._replace(is_classic=True),
         )
         designs = filter(self._fits, filter(None, (first, *others)))

@@ -24,9 +24,9 @@ EFFECTS = {
     "shift": (0.4, 0.05),
     "crop": (0.4, 0.15),
     "turn": (0.5, 0.4),
-    "scale": (0.15, 0.2),
-    "colour": (0.1, 0.08),
-    "cutout": (0.15, 0.25),
+    "scale": (0.3, 0.2),
+    "colour": (0.3, 0.08),
+    "cutout": (0.5, 0.25),
 }
 LOSS_OVER_ERROR = 3.0
 
