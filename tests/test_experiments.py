@@ -141,3 +141,22 @@ def test_the_speed_table_notices_accuracies_that_disagree():
     assert agreeing([(0.8, 0.86), (0.7, 0.66), (0.9, 0.9)])
     assert not agreeing([(0.1, 0.9)] + [(0.9, 0.9)] * 5)
     assert not agreeing([(0.8, 0.9)] * 6)
+
+
+def test_the_default_search_runs_beside_both_peers_and_skips_what_is_done(tmp_path):
+    pytest.importorskip("torch")
+    digits = load_digits()
+    np.savez(
+        tmp_path / "small.npz",
+        x_train=np.kron(digits.images, np.ones((3, 3))),
+        y_train=digits.target,
+    )
+    flags = f"--data={tmp_path}/small.npz", f"--output={tmp_path}/out", "--no_flip=small"
+    script("default_search", *flags, "--scale=0.02", "--only=expert_12,optuna_24")
+    again = "--scale=0.2", "--only=mirrored_24"
+    first = script("default_search", *flags, *again).stdout
+    rows = table(tmp_path / "out" / "results.csv")
+    assert [row["run"] for row in rows] == ["optuna_24", "expert_12", "mirrored_24"]
+    assert all(float(row["test_accuracy"]) > 0.5 for row in rows)
+    assert "flip" not in rows[-1]["augmentation"]
+    assert script("default_search", *flags, *again).stdout == first

@@ -139,6 +139,15 @@ def test_an_extension_that_does_no_better_keeps_the_model_and_its_winner(monkeyp
 
 
 @pytest.mark.usefixtures("world")
+def test_a_stored_default_search_that_was_killed_on_its_first_rung_resumes(tmp_path):
+    old = shutil.copytree(Path(__file__).parent / "stored" / "auto", tmp_path / "old")
+    before = log_of(old)
+    assert before[-1]["iteration"] > 0
+    assert search(old, method="auto", max_trials=12).search.trials == 12
+    assert log_of(old)[: len(before)] == before
+
+
+@pytest.mark.usefixtures("world")
 @pytest.mark.parametrize("method", ["gsa", "pso", "random"])
 def test_a_search_that_the_first_release_stored_is_extended(tmp_path, method):
     old = shutil.copytree(Path(__file__).parent / "stored" / method, tmp_path / "old")

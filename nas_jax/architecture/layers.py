@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 """Of one example: (height, width, channels) for a map, or (features,) for a vector."""
 
 MAX_NUMBER = 2**24
+MAX_WHITENED = 1024
 
 Padding = int | Literal["same"]
 Initializer = str
@@ -82,6 +83,8 @@ class Conv(Layer, frozen=True, tag="conv"):
     smallest: ClassVar = {"channels": 1, "kernel": 1, "stride": 1, "padding": 0}
 
     def output_shape(self, shape: Shape) -> Shape:
+        if self.init == "whitening" and self.kernel**2 * shape[-1] > MAX_WHITENED:
+            raise InputError(f"it can whiten patches of at most {MAX_WHITENED} values")
         return *_slide(shape, self.kernel, self.stride, self.padding), self.channels
 
     def weights(self, shape: Shape) -> dict[str, Weight]:

@@ -9,6 +9,8 @@ from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
+from nas_jax.runs.auto.phases import final_phases
+from nas_jax.runs.auto.rounds import WORKER_START_SECONDS, forecast_for
 from nas_jax.runs.context import Context, duration
 from nas_jax.runs.delivery import Trained, deliver, for_devices, score, train_long
 from nas_jax.runs.estimates import cold_seconds
@@ -16,9 +18,7 @@ from nas_jax.runs.launch import training_setup
 from nas_jax.runs.limits import front
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.messages import Phase, Result, Trial
-from nas_jax.runs.phases import final_phases
 from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
-from nas_jax.runs.rounds import WORKER_START_SECONDS, forecast_for
 
 TIME_MARGIN = 0.01
 

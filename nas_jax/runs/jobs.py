@@ -17,15 +17,12 @@ import safetensors.numpy
 from nas_jax import nn
 from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
+from nas_jax.runs import stepping
 from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
 from nas_jax.training import Agent, Trainer, make_resident, metrics
 
-# Between looks at the clock and the loss. Each call has new scratch memory to fault in.
-CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
-# A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
-CHECKPOINT_SECONDS = 1.0, 60.0
-# Sampled curves cost a few percent: two fortieths of an epoch's images, and not too often.
-CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
+# Sampled curves cost a few percent: two fortieths of an epoch's images.
+CURVE_SHARE, FEWEST_SCORED = 40, 500
 
 
 def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
@@ -38,8 +35,8 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         for trial, seed, start in itertools.zip_longest(job.trials, job.seeds, job.starts)
     ]
     trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision, resident)
-    place = _restore(trainer, job.checkpoint) if job.checkpoint else 0.0
-    _enter_phase(trainer, job, place)
+    place = stepping.restore(trainer, job.checkpoint) if job.checkpoint else 0.0
+    stepping.enter_phase(trainer, job, place)
     cached_programs = _compile(trainer, architecture, data)
     compiled = time.monotonic()
     deadline = math.inf if job.seconds is None else started + job.seconds
@@ -55,7 +52,9 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
             trainer.step, epoch, fitted.loss, fitted.accuracy, held.loss, held.accuracy
         )
 
-    is_sound, pace = _train(trainer, job, place, per_epoch, deadline, send, curve_point)
+    is_sound, pace = stepping.run_schedule(
+        trainer, job, place, per_epoch, deadline, send, curve_point
+    )
     trained = time.monotonic()
 
     results, kept = [], []
@@ -115,73 +114,6 @@ def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))  # glibc would keep all that the compiler has freed
     return events.count("/jax/compilation_cache/cache_hits")
-
-
-def _restore(trainer: Trainer, checkpoint: bytes) -> float:
-    """Returns its place on the schedule."""
-    snapshot = safetensors.numpy.load(checkpoint)
-    trainer.restore(snapshot, int(snapshot["step"]))
-    return float(snapshot["place"])
-
-
-def _enter_phase(trainer: Trainer, job: Fit, place: float) -> float:
-    """Returns the place at which the phase ends."""
-    total = job.trials[0].steps
-    phase = next((phase for phase in job.phases if place < phase.end * total), job.phases[-1])
-    trainer.show(phase.side, phase.is_gentle)
-    return phase.end * total
-
-
-def _train(
-    trainer: Trainer,
-    job: Fit,
-    place: float,
-    per_epoch: float,
-    deadline: float,
-    send: Callable[[Advanced], None],
-    curve_point: Callable[[], CurvePoint],
-) -> tuple[np.ndarray, float]:
-    """Runs to the end, or until all agents diverge. Returns which have not, and the pace."""
-    total, is_sound = job.trials[0].steps, np.ones(len(job.trials), bool)
-    count, stride, pace, is_cold = 1, 1.0, 0.0, True
-    per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))
-    began = saved_at = time.monotonic()
-    first_step = saved_step = trainer.step
-
-    while place < total and is_sound.any():
-        size, end = trainer.size, _enter_phase(trainer, job, place)
-        if trainer.size != size:  # its pace is another
-            trainer.compile()
-            count, is_cold, began, first_step = 1, True, time.monotonic(), trainer.step
-        count = min(count, trainer.steps_per_call, math.ceil((end - place) / stride))
-        next_point = math.ceil((trainer.step // per_point + 1) * per_point)
-        if job.curves:
-            count = min(count, max(next_point - trainer.step, 1))
-        losses = trainer.advance(place + stride * np.arange(count), total)
-        is_sound &= np.isfinite(losses)
-        place += stride * count
-        is_point = job.curves and (trainer.step >= next_point or place >= total)
-        point = curve_point() if is_point else None
-
-        now, checkpoint = time.monotonic(), None
-        is_new_epoch = trainer.step // per_epoch > saved_step // per_epoch
-        is_due = place >= total or now - saved_at > CHECKPOINT_SECONDS[0 if is_new_epoch else 1]
-        if job.send_checkpoints and is_due and is_sound.all():
-            marks = {"step": np.array(trainer.step), "place": np.array(place)}
-            checkpoint = safetensors.numpy.save(trainer.snapshot() | marks)
-            saved_at, saved_step = now, trainer.step
-
-        pace = (now - began) / (trainer.step - first_step)
-        if is_cold:  # a program's first step is slow, and is left out from here on
-            is_cold, began, first_step = False, now, trainer.step
-        # Short of time, each step covers more of the schedule, so the rate still anneals fully.
-        stride = max(1.0, (total - place) / max((deadline - now) / pace, 1))
-        call = min(np.clip(CALL_STEPS * pace, *CALL_SECONDS), max(deadline - now, pace) / 2)
-        count = math.ceil(call / pace)
-        left = max(total - place, 0) / stride * pace
-        send(Advanced(trainer.step, float(losses[0]), left, checkpoint, point))
-        del checkpoint
-    return is_sound, pace
 
 
 def _validate(

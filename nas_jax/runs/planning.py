@@ -9,13 +9,13 @@ from nas_jax.architecture import Candidate
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
+from nas_jax.runs.auto.rungs import LARGEST_POPULATION
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import cold_seconds, misfit, step_work
 from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.overrides import changed_head, changed_recipe
 from nas_jax.runs.records import Budget, Plan
-from nas_jax.runs.rungs import LARGEST_POPULATION
 from nas_jax.searchers import Point, Space
 
 PAPER_FINAL_EPOCHS = 100  # psoCNN's; the papers' own are lost

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from nas_jax.architecture import Candidate, Recipe, parse
+from nas_jax.runs.auto.rungs import Rungs
 from nas_jax.runs.messages import Precision, Result, Trial
-from nas_jax.runs.rungs import Rungs
 from nas_jax.searchers.searcher import Criterion
 from nas_jax.searchers.space import Point
 

@@ -10,7 +10,7 @@ import numpy as np
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
-from nas_jax.runs.auto import search_round
+from nas_jax.runs.auto.search import search_round
 from nas_jax.runs.context import Context
 from nas_jax.runs.final import finish
 from nas_jax.runs.limits import LimitedSpace, limited

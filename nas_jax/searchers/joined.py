@@ -1,6 +1,6 @@
 """The default method's searcher: gravity moves, fuzzy control varies, and the ER grader screens.
 
-It is told the error that each point is expected to reach. `runs.halving` gives it its first
+It is told the error that each point is expected to reach. `runs.auto` gives it its first
 points and promotes its best. docs/auto.md has the whole method.
 """
 

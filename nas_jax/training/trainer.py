@@ -79,24 +79,12 @@ class Trainer:
         )
         self.full_size = self.size = size
         self._is_gentle = False
-        states = [
-            _fresh(
-                nest(
-                    layout, agent.start or flatten(initial_weights(layout, agent.seed)) | whitening
-                ),
-                program,
-            )
-            for agent in agents
-        ]
-        labels = data.labels[rows]
-        self._streams = [
-            Stream(
-                len(rows),
-                agent.seed,
-                class_weights(labels)[labels] if agent.recipe.balance else None,
-            )
-            for agent in agents
-        ]
+        labels, states, self._streams = data.labels[rows], [], []
+        for agent in agents:
+            weights = agent.start or flatten(initial_weights(layout, agent.seed)) | whitening
+            states.append(_fresh(nest(layout, weights), program))
+            shares = class_weights(labels)[labels] if agent.recipe.balance else None
+            self._streams.append(Stream(len(rows), agent.seed, shares))
         self._state = replicate(self._join(states), devices)
         self.step = 0
         self._images = Images(data.scale.moments, resident)

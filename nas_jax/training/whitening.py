@@ -35,6 +35,7 @@ def _covariance(data: Dataset, rows: np.ndarray, size: tuple[int, int], side: in
     images = (np.stack([scaled(data.images[row], size) for row in chosen]) - mean) / deviation
     images = np.pad(images, [(0, 0), *((0, max(side - n, 0)) for n in size), (0, 0)])
     windows = sliding_window_view(images, (side, side), (1, 2)).transpose(0, 1, 2, 4, 5, 3)
-    patches = windows.reshape(-1, side * side * images.shape[-1]).astype(float)
+    step = max(math.isqrt(math.prod(size) // SAMPLED_PATCHES), 1)  # of a very large image
+    patches = windows[:, ::step, ::step].reshape(-1, side * side * images.shape[-1]).astype(float)
     covariance: np.ndarray = patches.T @ patches / len(patches)
     return covariance

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from nas_jax.nn.costs import LANES
-from nas_jax.runs.forecast import Forecast
+from nas_jax.runs.auto.forecast import Forecast
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.searchers import Item, Point
 from nas_jax.searchers.modern_space import WIDTHS, ModernSpace, sides_of

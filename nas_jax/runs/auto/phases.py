@@ -2,11 +2,11 @@
 
 from nas_jax.architecture import Candidate
 from nas_jax.data import Dataset
+from nas_jax.runs.auto.rounds import forecast_for
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import layout_of, misfit
 from nas_jax.runs.messages import Phase, Trial
 from nas_jax.runs.records import Round
-from nas_jax.runs.rounds import forecast_for
 
 # Each size is another program, so the training must last as long as so many compilings.
 SMALL_FIRST = {50: (Phase(0.5, 0.66), Phase(0.8, 0.79)), 10: (Phase(0.7, 0.66),)}

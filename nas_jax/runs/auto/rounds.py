@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from nas_jax.architecture import Candidate
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
+from nas_jax.runs.auto.designs import Designer
+from nas_jax.runs.auto.forecast import Forecast
+from nas_jax.runs.auto.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
 from nas_jax.runs.context import Context
-from nas_jax.runs.designs import Designer
 from nas_jax.runs.estimates import cold_seconds
-from nas_jax.runs.forecast import Forecast
 from nas_jax.runs.launch import training_setup
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.records import Budget, Round, Timing
-from nas_jax.runs.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
 from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
 

@@ -6,14 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from nas_jax.architecture import Candidate
+from nas_jax.runs.auto.forecast import measured_error
+from nas_jax.runs.auto.rounds import TRIALS_IN_FINAL, forecast_for
+from nas_jax.runs.auto.rungs import CYCLE_GROWTH
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
-from nas_jax.runs.forecast import measured_error
 from nas_jax.runs.messages import Fit, Result, Trial
 from nas_jax.runs.planning import FEWEST_STEPS, closing_seconds
 from nas_jax.runs.records import Budget, Plan, Record
-from nas_jax.runs.rounds import TRIALS_IN_FINAL, forecast_for
-from nas_jax.runs.rungs import CYCLE_GROWTH
 from nas_jax.runs.trials import Group, TrialRunner
 
 SLACK = 0.15  # of the planned time
@@ -59,9 +59,8 @@ class Halving(TrialRunner):
         rest = replace(self._round.rungs, first=0, iterations=1)
         length = self._round.trial_work / timing.speed
         needed = rest.duration(self._context.pool.size, timing.overhead, length)
-        return self._context.seconds + needed <= timing.until + SLACK * (
-            timing.until - timing.began
-        )
+        latest = timing.until + SLACK * (timing.until - timing.began)
+        return self._context.seconds + needed <= latest
 
     def promote(self, iteration: int) -> str | None:
         """Climbs every rung, or returns the reason why the budget does not allow it."""
@@ -91,9 +90,8 @@ class Halving(TrialRunner):
         """An overrun never takes the time that is needed to score and save a model."""
         if not (self._budget.seconds and (best := self.best)):
             return super()._deadline()
-        return min(
-            super()._deadline(), self._budget.seconds - closing_seconds(best, self._context.data)
-        )
+        closing = closing_seconds(best, self._context.data)
+        return min(super()._deadline(), self._budget.seconds - closing)
 
     def _worth_keeping(self) -> list[Record]:
         counts = enumerate(self._round.rungs.promoted)

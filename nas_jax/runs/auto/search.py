@@ -8,13 +8,13 @@ from msgspec.structs import astuple, replace
 from nas_jax.architecture import Candidate
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
+from nas_jax.runs.auto.halving import Halving
+from nas_jax.runs.auto.rounds import Planner, forecast_for
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
-from nas_jax.runs.halving import Halving
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.methods import Method
 from nas_jax.runs.records import Budget, Plan, Record, Round, Run, Timing
-from nas_jax.runs.rounds import Planner, forecast_for
 from nas_jax.searchers import JoinedSearch, Point, Score, Space
 from nas_jax.searchers.joined import Outlook
 

@@ -1,0 +1,1 @@
+"""The default search: its forecast, starting designs, plan and successive halving."""
