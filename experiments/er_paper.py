@@ -16,7 +16,7 @@ import numpy as np
 from absl import flags
 
 from experiments import papers
-from experiments.graders import graders
+from experiments.graders import OPTIMIZERS, graders
 from experiments.outputs import plot, write_table
 from experiments.papers import Data
 from experiments.sweep import train_each
@@ -55,7 +55,7 @@ class Training(msgspec.Struct, frozen=True):
 def draw_settings(name: str, seed: int, tables: Tables) -> list[Setting]:
     rng, settings = np.random.default_rng([seed, zlib.crc32(name.encode())]), []
     for _ in range(SETTINGS.value):
-        optimizer = pick(list(tables.nominal_rates), rng)
+        optimizer = pick(OPTIMIZERS, rng)
         decades = np.clip(rng.normal(0, RATE_DEVIATION), -RATE_LIMIT, RATE_LIMIT)
         rate = float(f"{tables.nominal_rate(optimizer) * 10**decades:.2g}")
         size, share, dropout = (

@@ -17,6 +17,8 @@ from nas_jax import grading
 from nas_jax.grading import Observation, Setting, Tables
 from nas_jax.grading.calibration import Grader
 
+OPTIMIZERS = "adam", "momentum", "rmsprop", "sgd"  # those that the trainings are drawn from
+
 HIDDEN_UNITS = 200
 
 
@@ -26,7 +28,7 @@ def features(settings: Sequence[Setting], tables: Tables) -> np.ndarray:
     for x in settings:
         decades = math.log10(x.learning_rate / tables.nominal_rate(x.optimizer))
         lengths = math.log(x.batch_size), math.log(x.epochs or 1)
-        kinds = (x.optimizer == name for name in tables.nominal_rates)
+        kinds = (x.optimizer == name for name in OPTIMIZERS)
         rows.append([decades, abs(decades), *lengths, x.dropout, x.augmentation == "on", *kinds])
     return np.array(rows, float)
 

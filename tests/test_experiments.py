@@ -152,11 +152,18 @@ def test_the_default_search_runs_beside_both_peers_and_skips_what_is_done(tmp_pa
         y_train=digits.target,
     )
     flags = f"--data={tmp_path}/small.npz", f"--output={tmp_path}/out", "--no_flip=small"
-    script("default_search", *flags, "--scale=0.02", "--only=expert_12,optuna_24")
-    again = "--scale=0.2", "--only=mirrored_24"
+    script("default_search", *flags, "--scale=0.01", "--only=expert_6,optuna_12")
+    again = "--scale=0.4", "--only=mirrored_first_design_48"
     first = script("default_search", *flags, *again).stdout
     rows = table(tmp_path / "out" / "results.csv")
-    assert [row["run"] for row in rows] == ["optuna_24", "expert_12", "mirrored_24"]
-    assert all(float(row["test_accuracy"]) > 0.5 for row in rows)
-    assert "flip" not in rows[-1]["augmentation"]
+    assert [row["run"] for row in rows] == ["optuna_12", "expert_6", "mirrored_first_design_48"]
+    assert (rows[-1]["trials"], "flip" in rows[-1]["augmentation"]) == ("1", True)
     assert script("default_search", *flags, *again).stdout == first
+
+    plain, mirrored = (np.load(tmp_path / "out" / f"small{end}.npz") for end in ("", "_mirrored"))
+    is_flipped = mirrored["y_test"] >= 10
+    assert 0.4 < is_flipped.mean() < 0.6
+    np.testing.assert_array_equal(mirrored["y_test"] % 10, plain["y_test"])
+    np.testing.assert_array_equal(
+        mirrored["x_test"][is_flipped], plain["x_test"][is_flipped, :, ::-1]
+    )

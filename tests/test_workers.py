@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from nas_jax.architecture import Candidate, Recipe, parse
-from nas_jax.runs import jobs, launch, pool
+from nas_jax.runs import jobs, launch, pool, stepping
 from nas_jax.runs.estimates import cold_seconds, cpu_devices
 from nas_jax.runs.launch import Setup
 from nas_jax.runs.messages import Advanced, Failed, Fit, Fitted, Result, Trial
@@ -54,7 +54,8 @@ def test_a_training_short_of_time_still_reaches_its_schedules_end(job, monkeypat
         places.extend(at)
         return advance(self, at, total)
 
-    monkeypatch.setattr(jobs, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    for module in jobs, stepping:
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(Trainer, "advance", slowing_advance)
     (result,) = jobs.fit(job(steps=100_000, seconds=10), id).results
     assert clock.now == pytest.approx(10, abs=0.3)
