@@ -10,6 +10,8 @@ import safetensors.numpy
 import nas_jax
 from nas_jax import InputError
 from nas_jax.architecture import Recipe, lay_out
+from nas_jax.runs.auto.rounds import CPU_SPEED
+from nas_jax.runs.estimates import step_work
 from nas_jax.runs.messages import Fit, Ready, Result
 from nas_jax.searchers import JoinedSearch, Score, modern_space
 from nas_jax.searchers.screen import Screen
@@ -248,10 +250,12 @@ def test_gravity_beats_random_draws_and_a_converged_population_mutates_more():
     assert rates[1] > 4 * rates[0]
 
 
-def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(monkeypatch, tmp_path):
+def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(
+    monkeypatch, tmp_path, digits
+):
     def pace(trial):  # the probe and the rungs are as quick as planned
         is_slow = len(world.jobs) > 1 and trial.parent is None
-        return 0.05 if is_slow else 0.02
+        return step_work(trial.candidate, digits) / CPU_SPEED * (2 if is_slow else 1)
 
     world = instant_pool.install(monkeypatch, pace=pace)
     outcome = auto(tmp_path, noise(20_000), time_budget=900)
