@@ -2,7 +2,7 @@
 
     python -m experiments.default_search --data=cifar10 --output=runs/default_search
 
-On two cores the five parts take 22, 25, 20, 4 and 4 minutes for each data set. A run that is
+On two cores the five parts take 22, 25, 15, 4 and 4 minutes for each data set. A run that is
 repeated skips what `results.jsonl` holds. docs/benchmarks.md has the expected scores.
 """
 
