@@ -2,7 +2,7 @@
 
     python -m experiments.default_search --data=cifar10 --output=runs/default_search
 
-On two cores the five parts take 22, 25, 15, 4 and 4 minutes for each data set. A run that is
+On two cores the five parts take 22, 25, 15, 10 and 4 minutes for each data set. A run that is
 repeated skips what `results.jsonl` holds. docs/benchmarks.md has the expected scores.
 """
 
@@ -42,17 +42,19 @@ class Entry(NamedTuple):
 def entries(part: str) -> Iterator[Entry]:
     # With one trial there is no choice, so the first starting design gets the whole budget.
     unsearched = "--max_trials=1"
+    limit, names = "--max_params=30000", ("halving", "screen", "gravity")
+    switches = {name: f"--method_settings=use_{name}=false" for name in names}
     if part == "optuna":
         yield from (Entry("auto", 120), Entry("optuna", 1200))
     elif part == "expert":
         yield from (Entry("auto", 600), Entry("auto", 300), Entry("expert", 600))
     elif part == "ablations":
         yield Entry("auto", 300)
-        for name in "halving", "screen", "gravity":
-            yield Entry(f"no_{name}", 300, (f"--method_settings=use_{name}=false",))
+        yield from (Entry(f"no_{name}", 300, (flag,)) for name, flag in switches.items())
     elif part == "limit":
-        yield Entry("limited", 120, ("--max_params=30000",))
-        yield Entry("limited_first_design", 120, ("--max_params=30000", unsearched))
+        yield Entry("limited", 120, (limit,))
+        yield from (Entry(f"limited_no_{x}", 120, (limit, flag)) for x, flag in switches.items())
+        yield Entry("limited_first_design", 120, (limit, unsearched))
     else:
         yield Entry("mirrored", 120, (), is_mirrored=True)
         yield Entry("mirrored_first_design", 120, (unsearched,), is_mirrored=True)

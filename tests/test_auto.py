@@ -78,6 +78,22 @@ def test_the_best_of_each_rung_carry_on_from_their_weights_for_twice_as_long(wor
         assert given == (None if trial.parent is None else log[trial.parent]["validation_loss"])
 
 
+@pytest.mark.parametrize(("others", "is_promoted"), [(0.5, False), (0.185, True)])
+def test_the_last_rung_is_climbed_only_if_it_may_change_the_winner(
+    monkeypatch, tmp_path, others, is_promoted
+):
+    asked = []
+
+    def score(trial):
+        asked.append(trial.candidate)
+        return scored(0.2 if trial.candidate == asked[0] else others)
+
+    instant_pool.install(monkeypatch, score)
+    auto(tmp_path, noise(20_000), time_budget=120)
+    highest = len(round_of(tmp_path)["rungs"]["promoted"])
+    assert max(trial["rung"] for trial in log_of(tmp_path)) == highest - (not is_promoted) >= 0
+
+
 def test_without_a_time_budget_no_timing_counts(monkeypatch, tmp_path):
     for name, pace in (
         ("steady", lambda _: 0.02),

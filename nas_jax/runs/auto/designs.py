@@ -49,9 +49,9 @@ class Designer:
         """The best by forecast, whatever the limits. Each choice is made twice, in turn."""
         design = self.middling()
         for _ in range(2):
-            design = self._best(self._resolutions(design)) or design
-            design = self._best(self._depths(design)) or design
-            design = self._best(self._recipes(design)) or design
+            design = self._best(self._resolutions(design))
+            design = self._best(self._depths(design))
+            design = self._best(self._recipes(design))
         return design
 
     def starts(self) -> tuple[Point, ...]:
@@ -63,11 +63,12 @@ class Designer:
         kinds = {*refitted.augmentation}
         widths = FULL_WIDTHS if first == usual else WIDTHS
         residual = (refitted._replace(block="residual", width=width) for width in widths)
+        fitting = list(filter(self._fits, residual))
         others = (
             refitted,
             refitted._replace(augmentation=tuple(kinds - {"flip"})),
             refitted._replace(augmentation=(*kinds, "turn")),
-            self._best(filter(self._fits, residual)),
+            self._best(fitting) if fitting else None,
             refitted._replace(augmentation=LIGHT if refitted.augmentation == HEAVY else ()),
             refitted._replace(is_classic=True),
         )
@@ -85,8 +86,8 @@ class Designer:
             widths = [shape._replace(width=width) for width in WIDTHS if width <= usual.width]
             widest += widths[: bisect.bisect(widths, False, key=lambda x: not self._fits(x))][-1:]
         # The forecast knows nothing of depth, which is given up only if it must be.
-        design = self._best([x for x in widest if x.block] or widest) or usual
-        return self._best(self._recipes(design)) or design
+        design = self._best([x for x in widest if x.block] or widest or [usual])
+        return self._best(self._recipes(design))
 
     def _rated(self, design: Design) -> Design:
         usual = design._replace(augmentation=LIGHT)  # so that its variants share its rate
@@ -137,12 +138,11 @@ class Designer:
     def _fits(self, design: Design) -> bool:
         return self._space.excess(self._space.candidate(self.point(design))) <= 1
 
-    def _best(self, designs: Iterable[Design]) -> Design | None:
+    def _best(self, designs: Iterable[Design]) -> Design:
         candidates = {design: self._space.candidate(self.point(design)) for design in designs}
         errors = {design: self._forecast.final_error(x) for design, x in candidates.items()}
-        least = min(errors.values(), default=0)
+        least = min(errors.values())
         return min(
             (design for design, error in errors.items() if error <= NEAR_ENOUGH * least),
             key=lambda x: (self._forecast.step_work(candidates[x]) / x.batch_size, errors[x]),
-            default=None,
         )

@@ -21,6 +21,7 @@ TIME_ALLOWANCE = 2.0  # over a trial's planned time
 # A short trial can mislead, so it must show this much more than the first design does: for each
 # e-fold that the final training is longer, and in standard errors. A variation must show more.
 DOUBT_BY_LENGTH, DOUBT_BY_NOISE, VARIATION_DOUBT = 0.015, 0.7, 1.5
+CLEAR_LEAD = 1.05  # the runner-up's expected error over the leader's
 
 
 class Halving(TrialRunner):
@@ -67,6 +68,9 @@ class Halving(TrialRunner):
         for rung, count in enumerate(self._round.rungs.promoted):
             if not (parents := self._leaders(rung, count)):
                 break
+            if self._is_decided(parents):
+                self._context.say(f"Trial {parents[0].id} is clearly ahead, so no rung is needed")
+                break
             self._context.say(
                 f"Rung {rung + 1}: trials {', '.join(str(x.id) for x in parents)} carry on"
             )
@@ -77,6 +81,16 @@ class Halving(TrialRunner):
             if reason := self.run(trials, iteration):
                 return reason
         return None
+
+    def _is_decided(self, parents: list[Record]) -> bool:
+        """The last rung would only confirm a clear leader, whose training can use the time."""
+        leader, *others = parents
+        is_last = leader.rung + 1 == len(self._round.rungs.promoted)
+        is_begun = any(record.parent in {x.id for x in parents} for record in self.records.values())
+        if not (self._round.timing and is_last) or is_begun or leader.ignored_classes:
+            return False
+        least = CLEAR_LEAD * (leader.expected_error or math.inf)
+        return all((rival.expected_error or 0) >= least for rival in others)
 
     def _leaders(self, rung: int, count: int) -> list[Record]:
         rivals = (
