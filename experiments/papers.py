@@ -83,7 +83,7 @@ class Data:
         arrays: dict[str, Any] = {"class_names": data.class_names}
         for (name, rows), limit in zip(splits.items(), limits, strict=True):
             kept = np.sort(np.random.default_rng(0).permutation(rows)[:limit])
-            arrays[f"x_{name}"] = as_images(data.images[kept], name, side)
+            arrays[f"x_{name}"] = as_images(data.images[kept], name, (side, side) if side else None)
             arrays[f"y_{name}"] = data.labels[kept]
         return arrays
 

@@ -134,7 +134,10 @@ def images_of(
 ) -> dict[str, np.ndarray]:
     """The source's training images, of which `held` are for validation and as many for testing."""
     images, labels = _training_images(source) if source else _made_up(channels)
-    images, labels = as_images(images[:most], "the data", side), labels[:most]
+    images, labels = (
+        as_images(images[:most], "the data", (side, side) if side else None),
+        labels[:most],
+    )
     parts = {"val": slice(held), "test": slice(held, 2 * held), "train": slice(2 * held, None)}
     return {f"x_{name}": images[part] for name, part in parts.items()} | {
         f"y_{name}": labels[part] for name, part in parts.items()
@@ -155,4 +158,4 @@ def _made_up(channels: int) -> tuple[np.ndarray, np.ndarray]:
     rng, side = np.random.default_rng(0), 28 if channels == 1 else 32
     rows = rng.integers(len(digits), size=20_000)
     noise = rng.integers(96, size=(len(rows), side, side, channels), dtype=np.uint8)
-    return as_images(digits, "digits", side)[rows] * np.uint8(10) + noise, labels[rows]
+    return as_images(digits, "digits", (side, side))[rows] * np.uint8(10) + noise, labels[rows]

@@ -3,27 +3,46 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nas_jax.api import calibrate, evaluate, grade, predict, search, train
+from nas_jax.api import (
+    calibrate,
+    evaluate,
+    export_model,
+    grade,
+    inspect,
+    predict,
+    search,
+    train,
+    write_report,
+)
 from nas_jax.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from nas_jax.architecture import Architecture
+    from nas_jax.estimator import ImageClassifier
     from nas_jax.model import Model
 
 __all__ = [
     "Architecture",
+    "ImageClassifier",
     "InputError",
     "Model",
     "RunError",
     "calibrate",
     "evaluate",
+    "export_model",
     "grade",
+    "inspect",
     "predict",
     "search",
     "train",
+    "write_report",
 ]
 
-_LAZY = {"Architecture": "nas_jax.architecture", "Model": "nas_jax.model"}
+_LAZY = {
+    "Architecture": "nas_jax.architecture",
+    "ImageClassifier": "nas_jax.estimator",
+    "Model": "nas_jax.model",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from nas_jax.checking import checked
-from nas_jax.errors import InputError
-from nas_jax.options import GradeOptions, TrainOptions, search_options
+from nas_jax.errors import InputError, RunError
+from nas_jax.options import DataOptions, ExportOptions, GradeOptions, TrainOptions, search_options
 
 # JAX is imported inside each verb, so that help and misspelt options do not wait for it.
 if TYPE_CHECKING:
     from nas_jax.architecture import Architecture
-    from nas_jax.data import Source
+    from nas_jax.data import Inspection, Source
+    from nas_jax.export.exporting import Export
     from nas_jax.grading import Assessment
     from nas_jax.model import Evaluation, Model, Predictions
+    from nas_jax.runs.context import Context
     from nas_jax.runs.observations import Calibration
     from nas_jax.runs.records import Outcome
 
@@ -60,7 +63,10 @@ def search(
 
         method = methods.choose(settings, own)
         changed_recipe(Recipe(), settings)
-        with open_run(data, workdir, settings, worker, progress, started) as context:
+        with (
+            open_run(data, workdir, settings, worker, progress, started) as context,
+            _reported(context),
+        ):
             return searching.search(context, settings, method)
 
 
@@ -102,8 +108,43 @@ def train(
         )
         architecture = changed_head(architecture, settings)
         fits = functools.partial(training.require_fit, architecture, recipe)
-        with open_run(data, workdir, settings, worker, progress, started, fits) as context:
+        with (
+            open_run(data, workdir, settings, worker, progress, started, fits) as context,
+            _reported(context),
+        ):
             return training.train(context, architecture, recipe, settings.curves)
+
+
+@contextlib.contextmanager
+def _reported(context: Context) -> Iterator[None]:
+    """A run that fails gets a report too."""
+    try:
+        yield
+    except RunError:
+        if context.folder.run():
+            write_report(context.folder.path)
+        raise
+    if context.folder.needs_a_report():
+        write_report(context.folder.path)
+
+
+def write_report(workdir: PathLike) -> Path:
+    """Writes `report.html` for a run, which may still be going, and returns its path."""
+    from nas_jax import report
+
+    return report.write_report(workdir)
+
+
+def inspect(data: Source = "digits", **options: Any) -> Inspection:
+    """Describes `data` as a run would split it, and names its problems.
+
+    `options` are the fields of `nas_jax.options.DataOptions`.
+    """
+    given = checked(options, DataOptions)
+
+    from nas_jax.data import inspect, read
+
+    return inspect(read(data, given.image_size, given.group), given.split_seed, given.test_share)
 
 
 def grade(*, tables: PathLike | None = None, **options: Any) -> Assessment:
@@ -115,9 +156,9 @@ def grade(*, tables: PathLike | None = None, **options: Any) -> Assessment:
 
     from nas_jax.grading import Setting, Tables, assess
 
-    loaded = Tables.load(tables)
-    loaded = msgspec.structs.replace(loaded, full_epochs=given.full_epochs or loaded.full_epochs)
-    return assess(checked(given.setting(), Setting), loaded)
+    found = Tables.load(tables)
+    found = msgspec.structs.replace(found, full_epochs=given.full_epochs or found.full_epochs)
+    return assess(checked(given.setting(), Setting), found)
 
 
 def calibrate(
@@ -139,17 +180,52 @@ def calibrate(
     )
 
 
-def predict(model: PathLike | Model, data: Source = "digits") -> Predictions:
+def predict(
+    model: PathLike | Model,
+    data: Source = "digits",
+    *,
+    skip_bad: bool = False,
+    progress: Callable[[str], None] | None = to_stderr,
+) -> Predictions:
     """Labels the test split of `data` if it has one, and otherwise every image."""
-    return _loaded(model).predict(data)
+    return loaded(model).predict(data, skip_bad, progress)
 
 
-def evaluate(model: PathLike | Model, data: Source = "digits") -> Evaluation:
+def evaluate(
+    model: PathLike | Model,
+    data: Source = "digits",
+    *,
+    skip_bad: bool = False,
+    progress: Callable[[str], None] | None = to_stderr,
+) -> Evaluation:
     """Scores what `predict` labels, less any image that the model was trained or selected on."""
-    return _loaded(model).evaluate(data)
+    return loaded(model).evaluate(data, skip_bad, progress)
 
 
-def _loaded(model: PathLike | Model) -> Model:
+def export_model(
+    model: PathLike | Model, *, output: PathLike, data: Source | None = None, **options: Any
+) -> Export:
+    """Writes a file that runs without JAX, once it is seen to agree with `predict`.
+
+    `options` are the fields of `nas_jax.options.ExportOptions`. Quantising needs the run's folder
+    as `model`, and its `data` if that has moved or came from memory.
+    """
+    given = checked(options, ExportOptions)
+    if given.quantize and (given.format != "onnx" or not isinstance(model, str | os.PathLike)):
+        raise InputError("quantize needs format=onnx, and the run's folder as the model")
+
+    from nas_jax.export import exporting
+
+    saved, calibration = loaded(model), None
+    paths = exporting.destinations(given.format, os.fspath(output))
+    if given.quantize and isinstance(model, str | os.PathLike):
+        from nas_jax.runs.origin import data_of_run
+
+        calibration = data_of_run(Path(model).expanduser(), data)
+    return exporting.export(saved, given.format, paths, calibration)
+
+
+def loaded(model: PathLike | Model) -> Model:
     from nas_jax.model import Model
 
     return model if isinstance(model, Model) else Model.load(model)

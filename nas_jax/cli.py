@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,16 +15,24 @@ from nas_jax import api
 from nas_jax.checking import require_known
 from nas_jax.errors import InputError, RunError
 from nas_jax.files import json_text
-from nas_jax.options import GradeOptions, SearchOptions, TrainOptions
+from nas_jax.options import (
+    SKIP_BAD,
+    DataOptions,
+    ExportOptions,
+    GradeOptions,
+    SearchOptions,
+    TrainOptions,
+)
 
 if TYPE_CHECKING:
     from nas_jax.runs.records import Outcome
 
-DATA = {"data": "digits (the default), an .npz or .amat file, or a TFDS name"}
+DATA = {"data": "a folder, zip or table of images, an .npz, a TFDS name, or digits (the default)"}
+SKIP = {"skip_bad": SKIP_BAD}
 WORKDIR = {"workdir": "the run's folder; the same command on it resumes"}
 MODEL = {"model": "a model's folder, or the run folder that holds it"}
 NOTABLE_GAP = 0.01
-SWITCHES = ("json", "curves", "balance")
+SWITCHES = ("json", "curves", "balance", "skip_bad")
 
 
 def _search(**given: Any) -> str:
@@ -55,8 +63,25 @@ def _calibrate(json: bool, calibrate: str = "", output: str = "", **given: Any) 
     )
 
 
-def _predict(**given: Any) -> str:
-    return api.predict(**given).to_csv().removesuffix("\n")
+def _inspect(json: bool = False, **given: Any) -> str:
+    found = api.inspect(**given)
+    return json_text(found) if json else found.explain()
+
+
+def _predict(model: str, data: Any = "digits", skip_bad: bool = False) -> Iterator[str]:
+    for place, part in enumerate(api.loaded(model).stream(data, skip_bad, api.to_stderr)):
+        yield part.to_csv(header=not place).removesuffix("\n")
+
+
+def _export(json: bool = False, **given: Any) -> str:
+    if not given.get("output"):
+        raise InputError(f"--output is required: {VERBS['export'].flags['output']}")
+    done = api.export_model(**given)
+    return json_text(done) if json else done.explain()
+
+
+def _report(workdir: str) -> str:
+    return str(api.write_report(workdir))
 
 
 def _evaluate(json: bool = False, **given: Any) -> str:
@@ -84,16 +109,19 @@ def _summary(outcome: Outcome, workdir: str) -> str:
             )
     rows["Validation accuracy"] = f"{outcome.validation_accuracy:.2%}"
     rows["Test accuracy"] = f"{outcome.test_accuracy:.2%} on {outcome.test_images} images"
+    if interval := outcome.test_interval:
+        rows["Test accuracy"] += f" (95% interval {interval[0]:.1%} to {interval[1]:.1%})"
     balanced = outcome.balanced_test_accuracy
     if balanced is not None and abs(balanced - outcome.test_accuracy) >= NOTABLE_GAP:
         rows["Test accuracy"] += f"; {balanced:.2%} if each class counts alike"
     rows["Model"] = str(Path(workdir, "model"))
+    rows["Report"] = str(Path(workdir, "report.html"))
     return "\n".join(f"{name.strip():<21}{value}" for name, value in rows.items())
 
 
 def _help_of(options: type[msgspec.Struct]) -> dict[str, str]:
     fields = msgspec.json.schema(options)["$defs"][options.__name__]["properties"]
-    inherited = options.__mro__[1].__struct_fields__  # type: ignore[attr-defined]
+    inherited = getattr(options.__mro__[1], "__struct_fields__", ())
     return {
         name: fields[name]["description"] for name in sorted(fields, key=inherited.__contains__)
     }
@@ -101,9 +129,10 @@ def _help_of(options: type[msgspec.Struct]) -> dict[str, str]:
 
 class Verb(NamedTuple):
     purpose: str
-    run: Callable[..., str]
+    run: Callable[..., str | Iterator[str]]
     flags: dict[str, str]
     needs_first_flag: bool = True
+    takes_files: bool = False  # after its flags, as a shell gives them for *.jpg
 
 
 VERBS = {
@@ -135,11 +164,35 @@ VERBS = {
         },
         needs_first_flag=False,
     ),
-    "predict": Verb("label images with a saved model, as CSV", _predict, MODEL | DATA),
+    "inspect": Verb(
+        "describe the data, its splits and its problems",
+        _inspect,
+        DATA | _help_of(DataOptions) | {"json": "print JSON"},
+        needs_first_flag=False,
+    ),
+    "predict": Verb(
+        "label images with a saved model, as CSV",
+        _predict,
+        MODEL | {"data": "image files, or any source that search takes"} | SKIP,
+        takes_files=True,
+    ),
     "evaluate": Verb(
         "score a saved model on images that it has not seen",
         _evaluate,
-        MODEL | DATA | {"json": "print JSON, with the confusion matrix"},
+        MODEL | DATA | SKIP | {"json": "print JSON, with the confusion matrix"},
+    ),
+    "export": Verb(
+        "write a model as a file that runs without JAX",
+        _export,
+        MODEL
+        | {"output": "the .onnx file; for torch, a folder or a .py file"}
+        | _help_of(ExportOptions)
+        | {"data": "with --quantize: the run's data, if it has moved", "json": "print JSON"},
+    ),
+    "report": Verb(
+        "write report.html for a run, even one that is still going",
+        _report,
+        {"workdir": "the run's folder"},
     ),
 }
 
@@ -167,30 +220,35 @@ def _parse(verb: Verb, arguments: Sequence[str]) -> dict[str, Any]:
         raise InputError(str(error)) from None
     except (flags.Error, UnicodeDecodeError) as error:
         raise InputError(str(error)) from None
-    if extra:
+    if extra and not verb.takes_files:
         raise InputError(f"unexpected argument {extra[0]!r}; put quotes round a value with spaces")
     given = {name: value for name, value in values.flag_values_dict().items() if value is not None}
+    if extra:
+        paths = [given["data"], *extra] if "data" in given else extra
+        given["data"] = paths if paths[1:] else paths[0]
     if verb.needs_first_flag and not given.get(required := next(iter(verb.flags))):
         raise InputError(f"--{required} is required: {verb.flags[required]}")
     return given
 
 
-def _answer(arguments: Sequence[str]) -> str:
+def _answer(arguments: Sequence[str]) -> Iterable[str]:
     if not arguments:
         raise InputError(f"give a verb: {', '.join(VERBS)}")
     name, *rest = arguments
     if name in ("-h", "--help", "help"):
-        return _usage(None)
+        return [_usage(None)]
     require_known("verb", name, VERBS)
     if {"-h", "--help"} & set(rest):
-        return _usage(name)
-    return VERBS[name].run(**_parse(VERBS[name], rest))
+        return [_usage(name)]
+    answer = VERBS[name].run(**_parse(VERBS[name], rest))
+    return [answer] if isinstance(answer, str) else answer
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 2 for bad input and 1 for a failure."""
     try:
-        print(_answer(sys.argv[1:] if arguments is None else arguments), flush=True)
+        for text in _answer(sys.argv[1:] if arguments is None else arguments):
+            print(text, flush=True)
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, RunError, OSError) as error:

@@ -1,9 +1,9 @@
 """Writing files that survive a kill, and reading them with errors that name them."""
 
 import csv
-import io
 import os
 import re
+import types
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -83,8 +83,14 @@ class Log(Generic[T]):
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(header)
+    lines: list[str] = []
+    writer = csv.writer(types.SimpleNamespace(write=lines.append))
+    writer.writerows([header] if header else [])
     writer.writerows([f"'{x}" if _FORMULA.match(str(x)) else x for x in row] for row in rows)
-    return output.getvalue()
+    # Ended afterwards, since Python 3.11 quotes a carriage return only if lines end with one.
+    return "".join(f"{line[:-2]}\n" for line in lines)
+
+
+def from_csv(cell: str) -> str:
+    """Without the apostrophe that `csv_text` gave it."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell

@@ -16,6 +16,7 @@ from nas_jax.checking import checked, require_known
 from nas_jax.errors import InputError
 
 MAX_CAPSULE_DIMENSION = 256
+SKIP_BAD = "leave out unreadable files and faulty rows"
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
@@ -29,8 +30,23 @@ def _help(text: str) -> Meta:
     return Meta(description=text)
 
 
-class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """Each of these replaces one part of the recipe, which checks its value."""
+class DataOptions(msgspec.Struct, frozen=True, kw_only=True):
+    split_seed: Annotated[Seed, _help("seed of the splits")] = 0
+    group: Annotated[
+        str | None, _help("a column, or a pattern in file names, whose values stay in one split")
+    ] = None
+    test_share: Annotated[
+        Annotated[float, Meta(gt=0, le=0.5)] | None,
+        _help("of a test split that is drawn; else 0.2"),
+    ] = None
+    image_size: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, _help("crop and scale images to this square")
+    ] = None
+    skip_bad: Annotated[bool, _help(SKIP_BAD)] = False
+
+
+class RecipeOptions(DataOptions, frozen=True, kw_only=True):
+    """Each of its own replaces one part of the recipe, which checks its value."""
 
     optimizer: Annotated[
         str | None, _help("adam, adamw, adamax, rmsprop, momentum, nesterov, sgd or muon")
@@ -51,7 +67,7 @@ class RecipeOptions(msgspec.Struct, frozen=True, kw_only=True):
     balance: Annotated[bool | None, _help("show images of rare classes more often")] = None
 
     def recipe_changes(self) -> dict[str, Any]:
-        changes = {name: getattr(self, name) for name in RecipeOptions.__struct_fields__}
+        changes = {name: getattr(self, name) for name in own_options(RecipeOptions)}
         if self.augmentation is not None:
             changes["augmentation"] = _kinds(self.augmentation)
         return {name: value for name, value in changes.items() if value is not None}
@@ -67,10 +83,6 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
     ] = None
     preset: Annotated[Literal["paper"] | None, _help("paper: the published protocol")] = None
     seed: Annotated[Seed, _help("seed of the search and of every training")] = 0
-    split_seed: Annotated[Seed, _help("seed of the splits")] = 0
-    image_size: Annotated[
-        Annotated[int, Meta(ge=1, le=1024)] | None, _help("crop and scale images to this square")
-    ] = None
     platform: Annotated[Literal["cpu", "gpu", "tpu"] | None, _help("cpu, gpu or tpu")] = None
     devices: Annotated[Processes | None, _help("devices that share each batch")] = None
     precision: Annotated[
@@ -123,6 +135,11 @@ class TrainOptions(RunOptions, frozen=True, kw_only=True):
     curves: Annotated[bool, _help("log every epoch, on all validation images")] = False
 
 
+class ExportOptions(msgspec.Struct, frozen=True, kw_only=True):
+    format: Annotated[Literal["onnx", "torch"], _help("onnx (the default) or torch")] = "onnx"
+    quantize: Annotated[Literal["int8"] | None, _help("int8, for onnx")] = None
+
+
 class GradeOptions(msgspec.Struct, frozen=True, kw_only=True):
     """All but `full_epochs` are parts of a setting, which checks their values."""
 
@@ -146,6 +163,11 @@ class GradeOptions(msgspec.Struct, frozen=True, kw_only=True):
                 require_known("augmentation", kind, ("none", *get_args(AugmentationName)))
         values["augmentation"] = "off" if kinds in ([], ["off"], ["false"]) else "on"
         return {name: value for name, value in values.items() if value is not None}
+
+
+def own_options(kind: type[msgspec.Struct]) -> tuple[str, ...]:
+    """Those that it does not inherit."""
+    return kind.__struct_fields__[len(kind.__mro__[1].__struct_fields__) :]  # type: ignore[attr-defined]
 
 
 def search_options(values: Mapping[str, Any]) -> tuple[SearchOptions, dict[str, Any]]:

@@ -5,11 +5,11 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
-import joblib
-
 
 def cores() -> int:
     """Under a container's quota too."""
+    import joblib  # which a decoding process need not wait for
+
     return int(joblib.cpu_count())
 
 

@@ -22,6 +22,11 @@ def made_up_model(folder):
     return types.SimpleNamespace(weights=safetensors.numpy.load_file(file))
 
 
+def tested(job):
+    count = len(np.load(f"{job.data}/{job.split}.npy"))
+    return Tested(0.5, 0.5, 0, 1.0, [0] * count, [0.5] * count)
+
+
 def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
     """Returns a namespace with the `jobs` submitted, the `setups` seen, and a clock, `now`.
 
@@ -55,7 +60,7 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
 
         def submit(self, key, make_job, refresh=True, program=None):
             world.jobs.append(job := make_job())
-            seconds, events = (0.5, [Tested(0.5)]) if isinstance(job, Test) else fitted(job)
+            seconds, events = (0.5, [tested(job)]) if isinstance(job, Test) else fitted(job)
             self.running.append((world.now + seconds, key, events))
 
         def wait(self, timeout):
@@ -89,4 +94,5 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
     monkeypatch.setattr(context, "time", clock)
     monkeypatch.setattr(final, "Model", types.SimpleNamespace(load=made_up_model))
     monkeypatch.setattr("nas_jax.api.time", clock)
+    monkeypatch.setattr("nas_jax.api.write_report", lambda _: None)
     return world

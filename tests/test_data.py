@@ -8,7 +8,7 @@ from nas_jax.data import read, split
 
 def load(source, seed=0, image_size=None):
     notes = []
-    return split(read(source, image_size), seed, notes.append), " ".join(notes)
+    return split(read(source, image_size), seed, notes.append), " ".join(map(str, notes))
 
 
 def noise(count, *shape):
@@ -223,7 +223,7 @@ def test_bad_files_name_their_fault(arrays, tmp_path):
         ("text.npz", "something other than arrays"),
         ("objects.npz", "something other than arrays"),
         ("unnamed.npz", "needs x_train and y_train, but has 'arr_0'"),
-        (".", "is a folder"),
+        (".", "holds no images"),
     ]:
         with pytest.raises(InputError, match=cause):
             load(str(tmp_path / name))

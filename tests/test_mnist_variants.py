@@ -89,7 +89,7 @@ def test_regenerated_backgrounds_leave_the_strokes_and_say_what_they_are(bars, v
     assert (images[bars[1][data.labels] == 1] == 1).all()
     correlation = np.corrcoef(images[:, 20].ravel(), images[:, 21].ravel())[0, 1]
     assert correlation > 0.7 if is_smooth else abs(correlation) < 0.05
-    assert "regenerated" in said[0]
+    assert "regenerated" in said[0].message
     assert split(read(source), 0, said.append).digest() == data.digest()
 
 

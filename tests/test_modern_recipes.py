@@ -110,17 +110,17 @@ def test_scores_by_class_agree_with_scikit_learn_and_a_sample_stands_for_the_who
     data = dataclasses.replace(digits, labels=labels, class_names=("a", "b", "c"))
     rows, logits = data.train, rng.standard_normal((len(labels), 3)) + 1.5 * np.eye(3)[labels]
     scores = log_softmax(logits, 1)
-    found = metrics.measure(scores[rows], data, rows, rows)
+    found = metrics.Metrics(scores[rows], data, rows, rows)
     assert found.loss == pytest.approx(log_loss(labels[rows], np.exp(scores[rows])))
     guesses = scores[rows].argmax(1)
     assert found.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels[rows], guesses))
-    softer = metrics.measure(log_softmax(logits / 2, 1)[rows], data, rows, rows)
-    assert softer.balanced_loss == pytest.approx(found.balanced_loss)
+    softer = metrics.Metrics(log_softmax(logits / 2, 1)[rows], data, rows, rows)
+    assert softer.balanced_loss() == pytest.approx(found.balanced_loss())
 
     few = metrics.sample(data, rows, 150)
     assert (len(few), (labels[few] == 2).sum()) == (150, (labels[rows] == 2).sum())
     blind = log_softmax(np.broadcast_to([1.0, 0, 0], (150, 3)), 1)
-    majority = metrics.measure(blind, data, few, rows)
+    majority = metrics.Metrics(blind, data, few, rows)
     assert majority.accuracy == pytest.approx((labels[rows] == 0).mean())
     assert (majority.balanced_accuracy, majority.ignored_classes, found.ignored_classes) == (
         pytest.approx(1 / 3),

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,10 +27,18 @@ class PixelScale(msgspec.Struct, frozen=True):
     highest_peak: float
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    lowest: float | None = None
 
     @property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.mean, np.float32), np.array(self.deviation, np.float32)
+
+    @property
+    def white(self) -> float | None:
+        """None if the images may have been centred, so that black is not zero."""
+        if self.dtype == "float32" and (self.lowest is None or self.lowest < 0):
+            return None
+        return white_of(self.highest_peak, np.dtype(self.dtype))
 
     @classmethod
     def measure(cls, images: np.ndarray, rows: np.ndarray) -> "PixelScale":
@@ -43,6 +52,7 @@ class PixelScale(msgspec.Struct, frozen=True):
             float(peaks.max()),
             tuple(sample.mean(1).tolist()),
             tuple(np.where(deviation > 1e-30, deviation, 1.0).tolist()),
+            float(sample.min()),
         )
 
     def require_match(self, images: np.ndarray, name: str) -> None:
@@ -74,6 +84,8 @@ class Dataset:
     test: np.ndarray
     class_names: tuple[str, ...]
     scale: PixelScale
+    names: Sequence[str] = ()  # of the files, if the images come from any
+    groups: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,6 +104,11 @@ class Dataset:
         """Which have under `RARE_SHARE` of the largest one's training images."""
         return class_weights(self.labels[self.train]) > 1
 
+    def split_names(self) -> np.ndarray:
+        names = np.full(len(self.labels), "left_out", object)
+        names[self.train], names[self.validation], names[self.test] = "train", "validation", "test"
+        return names
+
     def digest(self) -> str:
         """Changes with any pixel, label, class name or split."""
         digest = hashlib.sha256(msgspec.json.encode([self.shape, self.class_names]))
@@ -100,7 +117,7 @@ class Dataset:
         return digest.hexdigest()[:16]
 
     def share(self, folder: Path) -> None:
-        """Writes the set where other processes can map it into memory."""
+        """Writes what training needs where other processes can map it into memory."""
         folder.mkdir(parents=True)
         for name in _ARRAYS:
             np.save(folder / f"{name}.npy", getattr(self, name))
@@ -118,6 +135,17 @@ class Dataset:
 _ARRAYS = ("images", "labels", "fingerprints", "train", "validation", "test")
 
 
+def white_of(peak: float, dtype: np.dtype) -> float:
+    """The top of the range that deep images use, from their highest value.
+
+    >>> white_of(3000, np.dtype("uint16")), white_of(0.9, np.dtype("float32"))
+    (4095.0, 1.0)
+    """
+    if dtype.kind == "f" and peak <= 1:
+        return 1.0
+    return 2.0 ** max(math.ceil(math.log2(float(peak) + 1)), 8) - 1
+
+
 def class_weights(labels: np.ndarray) -> np.ndarray:
     """How often to show each class's images, so that none is rare.
 
@@ -129,8 +157,10 @@ def class_weights(labels: np.ndarray) -> np.ndarray:
     return weights
 
 
-def chunks(images: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    size = max(CHUNK_VALUES // math.prod(images.shape[1:]), 1)
+def chunks(
+    images: np.ndarray, rows: np.ndarray, values: int = CHUNK_VALUES
+) -> Iterator[np.ndarray]:
+    size = max(values // math.prod(images.shape[1:]), 1)
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -138,11 +168,15 @@ def _peaks(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([np.abs(images[chunk]).max((1, 2, 3)) for chunk in chunks(images, rows)])
 
 
-def fingerprints(images: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each image's values, whatever their type, by which copies are known."""
-    digests = (
-        hashlib.blake2b(image, digest_size=8).digest()
-        for rows in chunks(images, np.arange(len(images)))
-        for image in images[rows].astype("<f4", order="C")
-    )
-    return np.frombuffer(b"".join(digests), "<u8")
+def fingerprint(image: np.ndarray, of_bytes: bool) -> int:
+    """A 64-bit hash by which copies are known: of its values, whatever their type, or of its bytes.
+
+    The second is several times as quick, and serves for files, whose type is ours to choose.
+    """
+    content: Any = np.ascontiguousarray(image, None if of_bytes else "<f4")
+    digest = hashlib.sha256(content) if of_bytes else hashlib.blake2b(content, digest_size=8)
+    return int.from_bytes(digest.digest()[:8], "little")
+
+
+def fingerprints(images: np.ndarray, of_bytes: bool = False) -> np.ndarray:
+    return np.fromiter((fingerprint(x, of_bytes) for x in np.asarray(images)), "<u8", len(images))

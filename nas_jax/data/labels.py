@@ -1,11 +1,13 @@
 """Turns labels as people keep them into class names."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nas_jax.data.notes import quoted
 from nas_jax.errors import InputError
 
 MAX_CLASSES = 10_000
@@ -70,8 +72,7 @@ def classes_of(labels: np.ndarray, class_names: tuple[str, ...] | None) -> tuple
     found = sorted(np.unique(labels).astype(str).tolist(), key=lambda n: places.get(n, len(places)))
     if len(found) < 2:
         raise InputError(f"the training images have only one class, {quoted(found)}")
-    if len(found) > MAX_CLASSES:
-        raise InputError(f"the labels name {len(found)} classes; the limit is {MAX_CLASSES}")
+    require_few_classes(len(found))
     return tuple(found)
 
 
@@ -87,9 +88,21 @@ def encode(labels: np.ndarray, classes: Sequence[str], name: str) -> np.ndarray:
     return np.array([places[label] for label in found.tolist()], np.int32)[inverse]
 
 
-def quoted(names: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, names[:10]))
-    return shown if len(names) <= 10 else f"{shown} and {len(names) - 10} more"
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """
+    >>> in_natural_order(["10", "b", "2", "a10", "A9"])
+    ['2', '10', 'A9', 'a10', 'b']
+    """
+
+    def key(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+    return sorted(names, key=key)
+
+
+def require_few_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(f"the labels name {count} classes; the limit is {MAX_CLASSES}")
 
 
 def _as_text(array: np.ndarray, name: str) -> np.ndarray:

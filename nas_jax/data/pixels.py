@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import psutil
 from PIL import Image, ImageOps
 
 from nas_jax.data.dataset import chunks
@@ -12,8 +13,11 @@ MAX_SIDE = 1024
 MAX_CHANNELS = 64
 MAX_PIXEL = 1e15  # its square still fits float32
 
+Size = tuple[int, int]
+"""Height and width."""
 
-def as_images(value: Any, name: str, size: int | None = None) -> np.ndarray:
+
+def as_images(value: Any, name: str, size: Size | None = None) -> np.ndarray:
     """Returns (count, height, width, channels), cropped and scaled to `size` if that is given."""
     try:
         images = np.asarray(value)
@@ -36,26 +40,40 @@ def as_images(value: Any, name: str, size: int | None = None) -> np.ndarray:
         raise InputError(f"{name} has {images.shape[3]} channels; the limit is {MAX_CHANNELS}")
     if not size and max(images.shape[1:3]) > MAX_SIDE:
         raise InputError(f"the images of {name} exceed {MAX_SIDE} pixels a side; set image_size")
-    images = images.astype(_storage_type(images, name), copy=False)
-    if size and images.shape[1:3] != (size, size):
+    images = images.astype(storage_type(images, name), copy=False)
+    if size and images.shape[1:3] != size:
         return np.stack([fit(image, size) for image in images])
     return images
 
 
-def fit(image: np.ndarray, size: int) -> np.ndarray:
-    """Scales the central square of a (height, width, channels) image to `size`."""
-    fitted = scaled(image, (size, size))
+def fit(image: np.ndarray, size: Size) -> np.ndarray:
+    """As `scaled`, but in the image's own type."""
+    fitted = scaled(image, size)
     return (fitted if image.dtype.kind == "f" else fitted.round()).astype(image.dtype)
 
 
-def scaled(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def scaled(image: np.ndarray, size: Size) -> np.ndarray:
     """The largest central part that has the proportions of `size`, at that size and in float32."""
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
     parts = (ImageOps.fit(plane, size[::-1], Image.Resampling.BILINEAR) for plane in planes)
     return np.dstack([np.asarray(part) for part in parts])
 
 
-def _storage_type(images: np.ndarray, name: str) -> type:
+def from_bytes(pixels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
+    """An 8-bit image on the scale of deeper ones."""
+    stretched = pixels.astype(np.float64) * (white / 255)
+    return (stretched if dtype.kind == "f" else stretched.round()).astype(dtype)
+
+
+def require_memory(needed: int, advice: str = "") -> None:
+    if needed > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"the images need {needed / 2**30:.1f} GiB of memory, and there are "
+            f"{total / 2**30:.1f}{advice}"
+        )
+
+
+def storage_type(images: np.ndarray, name: str) -> type:
     """Whole numbers are stored as such, so that bytes saved as floats give the same run."""
     if images.dtype.type in (np.uint8, np.uint16):
         return images.dtype.type

@@ -1,83 +1,62 @@
-"""Reads each kind of source into checked arrays, in the splits that it came with."""
+"""Tells the kinds of source apart, and reads each as far as arrays or a listing of files."""
 
+import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas_jax.data.labels import as_class_names, as_labels, name_labels, quoted
+from nas_jax.data import arrays, sheets
+from nas_jax.data.binary import is_binary, read_binary
+from nas_jax.data.decoding import SUFFIXES, is_image
+from nas_jax.data.folders import File, Reader, file_at, files_in, is_run_folder, normalized
+from nas_jax.data.given import SPLITS, Given
+from nas_jax.data.listing import Entry, Listing, by_folders, list_images
 from nas_jax.data.mnist_variants import REGENERATED, read_amat, regenerate
-from nas_jax.data.pixels import as_images
+from nas_jax.data.notes import Note, problem, quoted
+from nas_jax.data.pixels import Size
+from nas_jax.data.tables import read_table
 from nas_jax.data.tfds import read_tfds
 from nas_jax.errors import InputError
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | np.ndarray
-"""`digits`, a TFDS name, a path, `(images, labels)`, or arrays named as in an `.npz` file."""
+Source = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | list[Any] | np.ndarray
+"""A name, a path, `(images, labels)`, or arrays named as in an `.npz`. Images may be paths."""
 
-SPLITS = ("train", "val", "test")
-_KEYS = (*(f"{axis}_{split}" for split in SPLITS for axis in "xy"), "class_names")
-_SYNONYMS = {"x": "x_train", "y": "y_train"} | {
-    f"{axis}_{word}": f"{axis}_val" for axis in "xy" for word in ("valid", "validation")
-}
-_MENTIONS = {"val": r"val(id|idation)?(?![a-z])", "test": r"test"}
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-][\w.-]*)?(:[\d.*]+)?")
+_OTHER_ARCHIVES = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar"
 
 
-class Given(NamedTuple):
-    """A source's splits. A split may lack labels, which prediction does not need."""
-
-    images: dict[str, np.ndarray]
-    labels: dict[str, np.ndarray]
-    class_names: tuple[str, ...] | None
-    notes: tuple[str, ...]  # for the user
-
-    def labels_of(self, split: str) -> np.ndarray:
-        if split not in self.labels:
-            raise InputError(f"the data has x_{split} but not its labels, y_{split}")
-        return self.labels[split]
-
-    def splits_to_score(self) -> list[str]:
-        return ["test"] if "test" in self.images else list(self.images)
+class Wanted(NamedTuple):
+    size: Size | None = None  # of arrays; files are sized as they are decoded
+    with_labels: bool = True
+    group: str | None = None
+    classes: Collection[str] = ()  # if a model knows them
 
 
-def read(source: Source, image_size: int | None = None, with_labels: bool = True) -> Given:
-    arrays = _arrays(source, image_size)
-    names = as_class_names(arrays["class_names"]) if "class_names" in arrays else None
-    ignored = [key for key in arrays if key not in _KEYS]
-    notes = [f"Ignored the arrays {quoted(ignored)}"] if ignored else []
+def locate(source: Source, wanted: Wanted) -> Given | Listing:
+    found = _contents(source, wanted)
+    if isinstance(found, Listing):
+        return found.labelled() if wanted.with_labels else found
+    if any(_are_paths(found.get(f"x_{split}")) for split in SPLITS):
+        return _listed(found, wanted.with_labels)
+    given = arrays.as_given(found, wanted.size, wanted.with_labels)
     if isinstance(source, str) and REGENERATED.fullmatch(source):
-        notes.append("This set is regenerated: its scores are not those of the published one")
-    given = Given({}, {}, names, tuple(notes))
-    for split in SPLITS:
-        x, y = f"x_{split}", f"y_{split}"
-        if x not in arrays:
-            if y in arrays:
-                raise InputError(f"the data has {y} but not its images, {x}")
-            continue
-        images = given.images[split] = as_images(arrays[x], x, image_size)
-        first_split, first = next(iter(given.images.items()))
-        if images.shape[1:] != first.shape[1:]:
-            raise InputError(
-                f"{x} has images of shape {images.shape[1:]} "
-                f"but x_{first_split} of {first.shape[1:]}"
-            )
-        if with_labels and y in arrays:
-            labels = given.labels[split] = name_labels(as_labels(arrays[y], y), names, y)
-            if len(labels) != len(images):
-                raise InputError(f"{x} has {len(images)} images but {y} has {len(labels)} labels")
-    if not given.images:
-        raise InputError("the data has no images: it needs x_train and y_train")
-    return given
+        note = Note("This set is regenerated: its scores are not those of the published one")
+    elif isinstance(source, str) and source == "digits" and is_on_disk("./digits"):
+        note = Note("These are the built-in digits; for your own folder, give ./digits")
+    else:
+        return given
+    return given._replace(notes=(*given.notes, note))
 
 
-def _arrays(source: Source, image_size: int | None) -> Mapping[str, Any]:
-    if isinstance(source, np.ndarray):
+def _contents(source: Source, wanted: Wanted) -> Mapping[str, Any] | Listing:
+    if isinstance(source, np.ndarray | list) or _are_paths(source):
         return {"x_train": source}
     if isinstance(source, Mapping):
-        return _known_arrays(source)
+        return arrays.known(source, wanted.group)
     if isinstance(source, tuple) and len(source) == 2:
         return {"x_train": source[0], "y_train": source[1]}
     if not isinstance(source, str | os.PathLike):
@@ -85,61 +64,112 @@ def _arrays(source: Source, image_size: int | None) -> Mapping[str, Any]:
             "data must be a name, a path, an (images, labels) tuple or a dictionary of arrays, "
             f"not {type(source).__name__}"
         )
-    path = Path(source).expanduser()
+    if source == "":
+        raise InputError("data is blank; give . for the present folder")
     if source == "digits":
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         return {"x_train": digits.images, "y_train": digits.target}
     if isinstance(source, str) and (variant := REGENERATED.fullmatch(source)):
-        base = read(variant[2] or "mnist")
+        base = locate(variant[2] or "mnist", Wanted())
+        if isinstance(base, Listing):
+            raise InputError("the variants are made from arrays, not from image files")
         labels = np.concatenate([base.labels_of(split) for split in base.images])
         return regenerate(variant[1], np.concatenate(list(base.images.values())), labels)
-    if path.is_file():
-        return read_amat(path) if path.suffix.lower() == ".amat" else _read_file(path)
-    if path.is_dir() and not (path / "run.json").exists():  # a run may be named after its data
-        raise InputError(
-            f"{source} is a folder; give an .npz or .amat file, a TFDS name or 'digits'"
-        )
+
+    path = Path(source).expanduser()
+    if file := file_at(path, os.fspath(source)):
+        return _in_file(path, file, wanted)
+    if is_on_disk(source):
+        return _in_folder(path, wanted)
     looks_like_file = path.suffix.lstrip(".").isalpha()
     if isinstance(source, str) and _TFDS_NAME.fullmatch(source) and not looks_like_file:
-        return read_tfds(source, image_size)
-    raise InputError(f"the data file {source} does not exist")
+        return read_tfds(source, wanted.size)
+    if isinstance(source, str) and (paths := _several_paths(source)):
+        return {"x_train": paths}
+    raise InputError(f"the data {source} does not exist")
 
 
-def _read_file(path: Path) -> Mapping[str, Any]:
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return {"x_train": loaded} if isinstance(loaded, np.ndarray) else _known_arrays(loaded)
-    except InputError:
-        raise
-    except Exception as error:  # damage surfaces from zipfile, zlib, tokenize and NumPy alike
-        # NumPy's own advice here is to allow pickles.
-        pickled = "it holds something other than arrays of numbers or text"
-        cause = pickled if "pickle" in str(error) else error
-        raise InputError(f"cannot read {path} as an .npz or .npy file: {cause}") from None
+def is_on_disk(source: Source) -> bool:
+    """A run folder is not, since it may be named after its data."""
+    if not isinstance(source, str | os.PathLike) or source == "digits":
+        return False
+    path = Path(source).expanduser()
+    return os.path.exists(path) and not is_run_folder(path)  # noqa: PTH110  # never raises
 
 
-def _known_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives `X_train` or `x_valid` their usual names. Other arrays are listed, but not loaded."""
-    found: dict[str, Any] = {}
-    for key in arrays:
-        name = _SYNONYMS.get(str(key).lower(), str(key).lower())
-        if name in found:
-            raise InputError(f"the data has two arrays that both mean {name}")
-        if name not in _KEYS:
-            found[name] = None
-        elif (array := arrays[key]) is not None:
-            found[name] = array
-    if found.keys().isdisjoint(_KEYS):
-        raise InputError(f"the data needs x_train and y_train, but has {quoted(list(arrays))}")
-    for split, mention in _MENTIONS.items():
-        # Ignoring these would replace the user's own split with a drawn one.
-        if f"x_{split}" not in found and (
-            like := [n for n in found if n not in _KEYS and re.search(mention, n)]
+def _in_file(path: Path, file: File, wanted: Wanted) -> Mapping[str, Any] | Listing:
+    name = path.name.lower()
+    if name.endswith(".amat"):
+        return read_amat(path)
+    if name.endswith(".zip"):
+        return _in_folder(path, wanted)
+    if name.endswith(_OTHER_ARCHIVES):
+        raise InputError(f"{path} is an archive but not a zip; unpack it first")
+    if is_binary(path.name):
+        beside = (file_at(other, other.name) for other in sorted(path.parent.iterdir()))
+        return read_binary(list(filter(None, beside)), normalized(path.name))
+    with Reader() as reader:
+        if is_image(file, reader):
+            return Listing([Entry(file)], [])
+    if name.endswith(sheets.SUFFIXES):
+        return read_table(path, wanted.with_labels, wanted.group)
+    return arrays.read_numpy(path, wanted.group)
+
+
+def _in_folder(path: Path, wanted: Wanted) -> Mapping[str, Any] | Listing:
+    files = files_in(path)
+    pictures = sum(file.name.lower().endswith(SUFFIXES) for file in files)
+    if sum(is_binary(file.base_name) for file in files) > pictures:
+        return read_binary(files)
+    listing = by_folders(list_images(files, os.fspath(path)), wanted.with_labels, wanted.classes)
+    tables = [x.name for x in files if x.name.lower().endswith((".csv", ".tsv", ".xlsx"))]
+    labels = {entry.label for entry in listing.entries} - {None}
+    if tables and wanted.with_labels and len(labels) < 2 - bool(wanted.classes):
+        raise InputError(
+            f"{path} has no folder for each class; if {quoted(tables)} holds the labels, give that"
+        )
+    return listing
+
+
+def _several_paths(text: str) -> list[str]:
+    """From a list with commas, or from a pattern such as `new/*.jpg`."""
+    if "," in text and any(map(os.path.exists, text.split(","))):
+        return text.split(",")
+    found = glob.glob(os.fspath(Path(text).expanduser()), recursive=True)  # noqa: PTH207
+    return sorted(filter(os.path.isfile, found))
+
+
+def _are_paths(images: Any) -> bool:
+    """A list, an array or a data frame's column may hold them, but not an array of numerals."""
+    if isinstance(images, str | Mapping) or getattr(images, "ndim", 1) != 1:
+        return False
+    return (
+        hasattr(images, "__len__")
+        and len(images) > 0
+        and all(isinstance(image, str | os.PathLike) for image in images)
+    )
+
+
+def _listed(named: Mapping[str, Any], with_labels: bool) -> Listing:
+    entries, missing = [], []
+    for split in (split for split in SPLITS if f"x_{split}" in named):
+        if not _are_paths(paths := named[f"x_{split}"]):
+            raise InputError(f"x_{split} must hold paths, as the other splits do")
+        is_labelled = with_labels and any(f"y_{other}" in named for other in SPLITS)
+        if is_labelled and f"y_{split}" not in named:
+            raise InputError(f"the data has x_{split} but not its labels, y_{split}")
+        nothing: Sequence[Any] = [None] * len(paths)
+        labels = arrays.labels_in(named, split, len(paths)).astype(str) if is_labelled else nothing
+        groups = arrays.groups_in(named, split, len(paths))
+        for path, label, group in zip(
+            paths, labels, nothing if groups is None else groups, strict=True
         ):
-            raise InputError(
-                f"the data has {quoted(like)}; name that split x_{split} and y_{split}"
-            )
-    return found
+            if file := file_at(Path(path).expanduser().absolute(), os.fspath(path)):
+                entries.append(Entry(file, label and str(label), split, group and str(group)))
+            else:
+                missing.append(normalized(os.fspath(path)))
+    if not entries:
+        raise InputError(f"none of these is a file: {quoted(missing)}")
+    return Listing(entries, problem("missing_file", "Paths that are not files", missing))

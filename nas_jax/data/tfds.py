@@ -9,15 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from nas_jax.data.pixels import Size
 from nas_jax.errors import InputError, RunError
 from nas_jax.processes import start_module
 
 
-def read_tfds(name: str, image_size: int | None) -> dict[str, np.ndarray]:
+def read_tfds(name: str, size: Size | None) -> dict[str, np.ndarray]:
     hidden = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "2"}
     with tempfile.TemporaryDirectory() as folder:
         arrays, refusal = Path(folder, "arrays.npz"), Path(folder, "refusal.txt")
-        arguments = [name, str(image_size or 0), str(arrays), str(refusal)]
+        arguments = [name, *map(str, size or (0, 0)), str(arrays), str(refusal)]
         with start_module("nas_jax.data.tfds_child", arguments, hidden) as child:
             try:
                 child.wait()

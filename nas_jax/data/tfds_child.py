@@ -11,14 +11,14 @@ import numpy as np
 import tensorflow_datasets as tfds
 from absl import logging
 
-from nas_jax.data.pixels import fit
+from nas_jax.data.pixels import Size, fit
 from nas_jax.errors import InputError
 
 SPLITS = {"train": "train", "validation": "val", "valid": "val", "val": "val", "test": "test"}
 RECORDS_PER_READ = 1024
 
 
-def arrays_of(name: str, image_size: int) -> dict[str, Any]:
+def arrays_of(name: str, size: Size) -> dict[str, Any]:
     # TFDS would ask Google Cloud Storage for metadata, which stalls a machine that is offline.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     builder = _builder(name)
@@ -38,7 +38,7 @@ def arrays_of(name: str, image_size: int) -> dict[str, Any]:
         images, labels = [], []
         for example in _examples(builder, theirs, keys):
             if example[keys[1]] >= 0:  # a benchmark's hidden test labels are -1
-                images.append(fit(example[keys[0]], image_size) if image_size else example[keys[0]])
+                images.append(fit(example[keys[0]], size) if size[0] else example[keys[0]])
                 labels.append(example[keys[1]])
                 if images[-1].shape != images[0].shape:
                     raise InputError(f"the images of {name} differ in size; set image_size")
@@ -55,7 +55,7 @@ def _builder(name: str) -> Any:
         hint = "".join(
             f"; did you mean {near}?" for near in difflib.get_close_matches(name, names, 1)
         )
-        raise InputError(f"{name} is not a data file, 'digits' or a TFDS name{hint}") from None
+        raise InputError(f"{name} is not a file, a folder, 'digits' or a TFDS name{hint}") from None
     except (ValueError, AssertionError) as error:  # an unknown configuration or version
         raise InputError(" ".join(str(error).split())) from None
 
@@ -91,10 +91,10 @@ def _require_tensorflow(purpose: str) -> None:
         raise InputError(f"TFDS needs TensorFlow {purpose}: install this package's 'tfds' extra")
 
 
-def main(name: str, image_size: str, output: str, refusal: str) -> None:
+def main(name: str, height: str, width: str, output: str, refusal: str) -> None:
     logging.set_verbosity(logging.ERROR)
     try:
-        np.savez(output, **arrays_of(name, int(image_size)))
+        np.savez(output, **arrays_of(name, (int(height), int(width))))
     except InputError as error:
         Path(refusal).write_text(str(error), encoding="utf-8")
 

@@ -3,20 +3,24 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 import safetensors.numpy
 
 from nas_jax import data, nn
-from nas_jax.architecture import Architecture, lay_out
+from nas_jax.architecture import Architecture, Layout, lay_out
 from nas_jax.errors import InputError
-from nas_jax.files import csv_text, read_json, write_atomically, write_json
+from nas_jax.files import read_json, write_atomically, write_json
+from nas_jax.model.results import Evaluation, Predictions
 
 FORMAT = 1
 SEEN = "seen_images"
+
+Progress = Callable[[str], None] | None
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -29,34 +33,12 @@ class Manifest(msgspec.Struct, frozen=True):
     scale: data.PixelScale
     class_names: tuple[str, ...]
     weights_digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    from_files: bool = False
 
 
 def weights_file(folder: Path, digest: str) -> Path:
     return folder / f"weights-{digest}.safetensors"
-
-
-class Predictions(NamedTuple):
-    class_names: tuple[str, ...]
-    probabilities: np.ndarray  # (images, classes)
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.class_names[index] for index in self.probabilities.argmax(1)]
-
-    def to_csv(self) -> str:
-        chances = (f"{chance:.6f}" for chance in self.probabilities.max(1))
-        rows = zip(range(len(self.probabilities)), self.labels, chances, strict=True)
-        return csv_text(("image", "label", "probability"), rows)
-
-
-class Evaluation(msgspec.Struct, frozen=True):
-    """`confusion` has a row for each true class and a column for each predicted one."""
-
-    accuracy: float
-    images: int
-    left_out: int
-    classes: tuple[str, ...]
-    confusion: list[list[int]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +52,8 @@ class Model:
     scale: data.PixelScale
     class_names: tuple[str, ...]
     seen: np.ndarray = dataclasses.field(repr=False)
+    temperature: float = 1.0  # which the logits are divided by
+    from_files: bool = False  # which decides the kind of hash in `seen`
 
     def save(self, folder: Path) -> str:
         """Returns the weights' digest.
@@ -78,7 +62,7 @@ class Model:
         """
         content = safetensors.numpy.save(self.weights | {SEEN: self.seen})
         fields = self.architecture, self.shape, self.resizes, self.scale, self.class_names
-        manifest = Manifest(FORMAT, *fields, _digest(content))
+        manifest = Manifest(FORMAT, *fields, _digest(content), self.temperature, self.from_files)
         file = weights_file(folder, manifest.weights_digest)
         write_atomically(file, content)
         write_json(folder / "model.json", manifest)
@@ -105,55 +89,65 @@ class Model:
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise InputError(f"{folder / 'model.json'} describes another network than its weights")
         fields = manifest.shape, manifest.resizes, manifest.scale, manifest.class_names
-        return cls(manifest.architecture, weights, *fields, seen)
+        return cls(manifest.architecture, weights, *fields, seen, manifest.temperature, manifest.from_files)
 
-    def predict(self, source: data.Source) -> Predictions:
+    @property
+    def layout(self) -> Layout:
+        return lay_out(self.architecture, self.shape, len(self.class_names))
+
+    def probabilities(self, images: np.ndarray) -> np.ndarray:
+        """Calibrated, of images that have the model's own shape and scale."""
+        model = self.architecture, nn.nest(self.layout, self.weights), self.scale.moments
+        scores = nn.log_probabilities(*model, images, np.arange(len(images)))
+        return nn.probabilities_at(self.temperature, scores)
+
+    def stream(
+        self, source: data.Source, skip_bad: bool = False, progress: Progress = None
+    ) -> Iterator[Predictions]:
+        """As `predict`, in parts, so that memory does not grow with the number of files."""
+        for chunk in self._chunks(source, False, skip_bad, progress):
+            yield Predictions(self.class_names, self.probabilities(chunk.images), chunk.names)
+
+    def predict(
+        self, source: data.Source, skip_bad: bool = False, progress: Progress = None
+    ) -> Predictions:
         """Labels the source's test split if it has one, and otherwise every image."""
-        _, images = self._read(source, with_labels=False)
-        return Predictions(self.class_names, np.exp(self._score(images, np.arange(len(images)))))
+        parts = list(self.stream(source, skip_bad, progress))
+        names = [name for part in parts for name in part.images]
+        return Predictions(
+            self.class_names, np.concatenate([x.probabilities for x in parts]), names
+        )
 
-    def evaluate(self, source: data.Source) -> Evaluation:
+    def evaluate(
+        self, source: data.Source, skip_bad: bool = False, progress: Progress = None
+    ) -> Evaluation:
         """Scores what `predict` labels, less the images that the model was trained or chosen on."""
         from sklearn.metrics import confusion_matrix
 
-        given, images = self._read(source, with_labels=True)
-        labels = np.concatenate(
-            [
-                data.encode(given.labels_of(split), self.class_names, f"y_{split}")
-                for split in given.splits_to_score()
-            ]
-        )
-        prints = data.fingerprints(images)
-        is_scored = ~np.isin(prints, self.seen)
-        if given.splits_to_score() == ["train", "val"]:
-            # As in a run, a training image that is also a validation image is left out.
-            boundary = len(given.images["train"])
-            is_scored[:boundary] &= ~np.isin(prints[:boundary], prints[boundary:])
-        rows = np.flatnonzero(is_scored)
-        if not len(rows):
+        parts = []
+        for chunk in self._chunks(source, True, skip_bad, progress):
+            hashed = chunk.images.astype(self.scale.dtype) if self.from_files else chunk.images
+            prints, guesses = data.fingerprints(hashed, self.from_files), np.full(len(hashed), -1)
+            if (is_new := ~np.isin(prints, self.seen)).any():
+                guesses[is_new] = self.probabilities(chunk.images[is_new]).argmax(1)
+            parts.append((prints, chunk.splits, chunk.labels, guesses))
+        prints, splits, labels, guesses = map(np.concatenate, zip(*parts, strict=True))
+        # As in a run, a training image that is also a validation image is left out.
+        is_copy = (splits == "train") & np.isin(prints, prints[splits == "val"])
+        if not len(rows := np.flatnonzero((guesses >= 0) & ~is_copy)):
             raise InputError(
-                f"the model was trained or selected on all {len(images)} of these images"
+                f"the model was trained or selected on all {len(prints)} of these images"
             )
-        guesses = self._score(images, rows).argmax(1)
-        counts: Any = confusion_matrix(labels[rows], guesses, labels=range(len(self.class_names)))
-        accuracy, left_out = float(counts.trace() / len(rows)), len(images) - len(rows)
+        classes = range(len(self.class_names))
+        counts: Any = confusion_matrix(labels[rows], guesses[rows], labels=classes)
+        accuracy, left_out = float(counts.trace() / len(rows)), len(prints) - len(rows)
         return Evaluation(accuracy, len(rows), left_out, self.class_names, counts.tolist())
 
-    def _read(self, source: data.Source, with_labels: bool) -> tuple[data.Given, np.ndarray]:
-        given = data.read(source, self.shape[0] if self.resizes else None, with_labels)
-        images = np.concatenate([given.images[split] for split in given.splits_to_score()])
-        if images.shape[1:] != self.shape:
-            raise InputError(
-                f"the model takes images of shape {self.shape}, but the data holds {len(images)} "
-                f"of shape {images.shape[1:]}"
-            )
-        self.scale.require_match(images, "the data")
-        return given, images
-
-    def _score(self, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        layout = lay_out(self.architecture, self.shape, len(self.class_names))
-        variables = nn.nest(layout, self.weights)
-        return nn.log_probabilities(self.architecture, variables, self.scale.moments, images, rows)
+    def _chunks(
+        self, source: data.Source, with_labels: bool, skip_bad: bool, progress: Progress
+    ) -> Iterator[data.Chunk]:
+        form = data.Form(self.shape, self.resizes, self.scale, self.class_names)
+        return data.stream(source, form, with_labels, skip_bad, progress or (lambda _: None))
 
 
 def _digest(content: bytes) -> str:

@@ -6,6 +6,7 @@ from nas_jax.nn.compiling import compiler_options
 from nas_jax.nn.engines import EngineName, Precision
 from nas_jax.nn.forward import Training
 from nas_jax.nn.inference import log_probabilities, standardize
+from nas_jax.nn.temperature import probabilities_at
 from nas_jax.nn.weights import Variables, flatten, initial_weights, nest
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ __all__ = [
     "initial_weights",
     "log_probabilities",
     "nest",
+    "probabilities_at",
     "standardize",
 ]
 

@@ -1,10 +1,12 @@
 """CapProNet's head (Zhang, Edraki and Qi, 2018): each class owns a subspace of the features."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 RIDGE = 1e-4
 FLOOR = 1e-12  # under the root, whose gradient at zero is not finite
+_EXACT = lax.Precision.HIGHEST
 
 
 def capsule_lengths(x: Array, bases: Array, ridge: float = RIDGE) -> Array:
@@ -17,12 +19,15 @@ def capsule_lengths(x: Array, bases: Array, ridge: float = RIDGE) -> Array:
     >>> capsule_lengths(jnp.array([[3.0, 4, 12]]), bases, ridge=0).round(4).tolist()[0][0]
     5.0
     """
-    exact = lax.Precision.HIGHEST
-    gram = jnp.einsum("dil,djl->lij", bases, bases, precision=exact)
+    # The bases are made orthonormal, so that only one product grows with the batch.
+    orthonormal = orthonormal_bases(bases, ridge)
+    coordinates = jnp.tensordot(x.astype(bases.dtype), orthonormal, 1, precision=_EXACT)
+    return jnp.sqrt(jnp.square(coordinates).sum(1) + FLOOR)
+
+
+def orthonormal_bases(bases: Array | np.ndarray, ridge: float = RIDGE) -> Array:
+    gram = jnp.einsum("dil,djl->lij", bases, bases, precision=_EXACT)
     identity = jnp.broadcast_to(jnp.eye(bases.shape[1], dtype=bases.dtype), gram.shape)
     root = jnp.linalg.cholesky(gram + ridge * identity)
-    # The bases are made orthonormal, so that only one product grows with the batch.
     inverse = lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)
-    orthonormal = jnp.einsum("lij,djl->dil", inverse, bases, precision=exact)
-    coordinates = jnp.tensordot(x.astype(bases.dtype), orthonormal, 1, precision=exact)
-    return jnp.sqrt(jnp.square(coordinates).sum(1) + FLOOR)
+    return jnp.einsum("lij,djl->dil", inverse, bases, precision=_EXACT)

@@ -11,24 +11,27 @@ from typing import Any
 
 import msgspec
 
-from nas_jax.data import Dataset, Source, read, split
+from nas_jax.data import Dataset, Source
 from nas_jax.options import RunOptions
+from nas_jax.runs import origin
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.launch import Launched
 from nas_jax.runs.machine import Machine
 from nas_jax.runs.messages import Advanced, Event, Job, Precision
 from nas_jax.runs.pool import Pool
-from nas_jax.runs.records import FORMAT, Budget, Outcome, Run
+from nas_jax.runs.records import FORMAT, Budget, Origin, Outcome, Run
 
 QUIET_SECONDS = 10.0  # the longest that a run goes without a line of progress
 LONGEST_TEXT = 600
-_SHARED_SETTINGS = ("seed", "split_seed", "image_size", "precision")
+_SHARED_SETTINGS = ("seed", "split_seed", "group", "test_share", "image_size", "precision")
+_RECORDED_FLAGS = ("skip_bad", "platform", "devices", "workers", "curves", "preset")
 
 
 @dataclasses.dataclass
 class Context:
     options: RunOptions
     data: Dataset
+    source: str | None
     data_notes: list[str]
     folder: Folder
     pool: Pool
@@ -42,6 +45,8 @@ class Context:
         self.precision = self.options.precision or usual
         self._said_at = self.started
         self._origin = self.started - self.standing.seconds
+        loading = round(self.standing.loading_seconds + time.monotonic() - self.started, 2)
+        self.standing = msgspec.structs.replace(self.standing, loading_seconds=loading)
 
     @property
     def seconds(self) -> float:
@@ -54,7 +59,9 @@ class Context:
         settings = {"verb": verb, "data": self.data.digest()} | shared | settings
         run = self.folder.resume(settings) or Run(FORMAT, settings, self.precision)
         self.precision = run.precision
-        return run
+        flags = {name: x for name in _RECORDED_FLAGS if (x := getattr(self.options, name, None))}
+        facts = self.data.shape, self.data.classes, tuple(self.data_notes)
+        return msgspec.structs.replace(run, origin=Origin(self.source, flags, *facts))
 
     def finished(self, budget: Budget) -> Outcome | None:
         """The stored result, if `budget` adds nothing to the one that it had."""
@@ -85,10 +92,13 @@ class Context:
     def shared_data(self) -> str:
         if not self.folder.shared_data.exists():
             self.data.share(self.folder.shared_data)
-            self.data = Dataset.shared(self.folder.shared_data)  # so that memory holds one copy
+            mapped = Dataset.shared(self.folder.shared_data).images  # so memory holds one copy
+            self.data = dataclasses.replace(self.data, images=mapped)
         return str(self.folder.shared_data)
 
     def save_standing(self, **changes: Any) -> None:
+        if self.standing.budget not in (Budget(), changes.get("budget", self.standing.budget)):
+            changes["had_another_budget"] = True
         self.standing = msgspec.structs.replace(self.standing, seconds=self.seconds, **changes)
         self.folder.save_standing(self.standing)
 
@@ -115,7 +125,7 @@ class Context:
     ) -> Event | None:
         """Runs one job alone. Returns its last event, or None if the clock reached `until`."""
         self.pool.submit(title, make_job, refresh=False, program=program)
-        line = f"{title}: compiling"
+        line = f"{title}: under way"
         while self.seconds < until:
             for _, event in self.pool.wait(min(until - self.seconds, 1.0)):
                 if not isinstance(event, Advanced):
@@ -140,12 +150,15 @@ def open_run(
     """Nothing is written until the data has been read and has passed `check`."""
     with Pool([worker]) as pool:
         notes: list[str] = []
-        dataset = split(read(source, options.image_size), options.split_seed, notes.append)
+        dataset = origin.load(source, options, notes.append)
         machine = Machine(pool.describe(), options)
         if check:
             check(dataset, machine)
+        place = origin.recorded(source, Folder(workdir))
         with Folder(workdir) as folder:
-            context = Context(options, dataset, notes, folder, pool, machine, progress, started)
+            context = Context(
+                options, dataset, place, notes, folder, pool, machine, progress, started
+            )
             del dataset
             yield context
 

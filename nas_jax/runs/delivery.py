@@ -11,6 +11,7 @@ from nas_jax.architecture.recipe import cycle_at
 from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.runs.context import Context
+from nas_jax.runs.details import details_of, interval_of
 from nas_jax.runs.estimates import cpu_devices, layout_of
 from nas_jax.runs.messages import (
     Advanced,
@@ -65,7 +66,8 @@ def train_long(
     offered, devices = context.pool.describe().devices, machine.devices
     if machine.is_cpu and not context.options.devices:
         devices = cpu_devices(trial.candidate, context.data, offered)
-    plotted = max((point.step for point in folder.curves.read()), default=0)
+    name = checkpoint if curves == "sparse" else None
+    plotted = max((x.step for x in folder.curves.read() if x.training == name), default=0)
 
     def make_job() -> Fit:
         return Fit(
@@ -85,7 +87,7 @@ def train_long(
 
     def save(event: Advanced) -> None:
         if event.point and event.step > plotted:
-            folder.curves.append(event.point)
+            folder.curves.append(msgspec.structs.replace(event.point, training=name))
         if event.checkpoint:
             folder.save_weights(checkpoint, event.checkpoint)
             folder.keep_only(checkpoint)
@@ -112,9 +114,11 @@ def _warn_of_a_cut_cycle(context: Context, trial: Trial, train_on_validation: bo
 
 
 def score(
-    context: Context, candidate: Candidate, weights: bytes, split: Literal["validation", "test"]
+    context: Context, candidate: Candidate, weights: bytes, temperature: float | None = None
 ) -> Tested:
-    job = Test(context.shared_data(), candidate.architecture, weights, split)
+    """The test split at a temperature, or else the validation split, which gives one."""
+    split: Literal["validation", "test"] = "test" if temperature else "validation"
+    job = Test(context.shared_data(), candidate.architecture, weights, split, temperature)
     tested = context.finish_job("Scoring", lambda: job, program=candidate.program)
     if not isinstance(tested, Tested):
         raise RunError(f"the {split} split could not be scored: {getattr(tested, 'error', tested)}")
@@ -128,15 +132,17 @@ def deliver(
     data, (candidate, result, weights, weights_from, devices) = context.data, chosen
     if weights is None or result.validation_accuracy is None:
         raise RunError(f"the training failed ({result.status}): {result.error}")
-    tested = score(context, candidate, weights, "test")
+    tested = score(context, candidate, weights, result.temperature)
     model = Model(
         candidate.architecture,
         safetensors.numpy.load(weights),
         (*candidate.image_size, data.shape[-1]),
-        context.options.image_size is not None,
+        context.options.image_size is not None or bool(data.names),
         data.scale,
         data.class_names,
-        np.unique(data.fingerprints[np.concatenate([data.train, data.validation])]),
+        np.setdiff1d(data.fingerprints, data.fingerprints[data.test]),
+        result.temperature,
+        bool(data.names),
     )
     layout = layout_of(candidate, data)
     outcome = Outcome(
@@ -149,6 +155,7 @@ def deliver(
         validation_accuracy=result.validation_accuracy,
         test_accuracy=tested.accuracy,
         test_images=len(data.test),
+        test_interval=interval_of(tested, data),
         balanced_validation_accuracy=result.balanced_accuracy,
         balanced_test_accuracy=tested.balanced_accuracy,
         ignored_classes=result.ignored_classes,
@@ -172,5 +179,6 @@ def deliver(
             f"Warning: on validation, {result.ignored_classes} rare classes are never predicted"
         )
     context.save_standing()
+    context.folder.save_details(details_of(tested, data, outcome.weights_digest))
     context.folder.save_outcome(outcome)
     return outcome

@@ -43,7 +43,7 @@ def finish(
     if final and options.preset:
         # It has trained on the validation images, so only the trial's scores are fair.
         scores = "validation_accuracy", "balanced_accuracy", "ignored_classes"
-        fair = replace(final.result, **{name: getattr(winner, name) for name in scores})
+        fair = replace(final.result, temperature=1.0, **{x: getattr(winner, x) for x in scores})
         chosen, accuracy = final._replace(result=fair), None
     else:
         chosen = _better(context, plan, chosen, final)
@@ -69,10 +69,10 @@ def finish(
 
 def _merit(plan: Plan, scored: Result | Outcome) -> tuple[bool, bool, float]:
     """Higher is better. `auto` counts each class alike."""
-    is_outcome = isinstance(scored, Outcome)
-    balanced = getattr(
-        scored, "balanced_validation_accuracy" if is_outcome else "balanced_accuracy"
-    )
+    if isinstance(scored, Outcome):
+        balanced = scored.balanced_validation_accuracy
+    else:
+        balanced = scored.balanced_accuracy
     accuracy = (balanced if plan.rounds else None) or scored.validation_accuracy
     return accuracy is not None, not scored.ignored_classes, accuracy or 0.0
 
@@ -110,9 +110,11 @@ def _on_all_validation(context: Context, trial: Trained) -> Trained:
     if (trial.result.validation_images or math.inf) >= len(context.data.validation):
         return trial
     assert trial.weights is not None
-    whole = score(context, trial.candidate, trial.weights, "validation")
-    scores = {"validation_accuracy": whole.accuracy, "balanced_accuracy": whole.balanced_accuracy}
-    return trial._replace(result=replace(trial.result, **scores))
+    whole = score(context, trial.candidate, trial.weights)
+    scores = {x: getattr(whole, x) for x in ("balanced_accuracy", "ignored_classes", "temperature")}
+    return trial._replace(
+        result=replace(trial.result, validation_accuracy=whole.accuracy, **scores)
+    )
 
 
 def _furthest_weights(context: Context, winner: Record, own: bytes) -> bytes:
@@ -170,6 +172,7 @@ def _final_training(
         checkpoint,
         until,
         bool(options.preset),
+        "sparse",
         start=_furthest_weights(context, winner, weights) if current else None,
         phases=final_phases(context, current, trial) if current else (Phase(),),
     )

@@ -1,23 +1,25 @@
 """The run folder. Only the driver writes to it, and a kill at any moment leaves it resumable."""
 
+import csv
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
 import msgspec
-import numpy as np
 import safetensors
 
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
-from nas_jax.files import Log, csv_text, read_json, write_atomically, write_json
+from nas_jax.files import Log, csv_text, from_csv, read_json, write_atomically, write_json
 from nas_jax.model import weights_file
+from nas_jax.runs.details import Details
 from nas_jax.runs.messages import CurvePoint
 from nas_jax.runs.records import FORMAT, Outcome, Record, Run, Standing
 
-_OUTPUTS = ("result.json", "splits.csv", "standing.json", "model", "weights")
+_OUTPUTS = ("result.json", "splits.csv", "standing.json", "report.html", "model", "weights")
 
 
 class Folder:
@@ -26,6 +28,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self.model = self.path / "model"
+        self.report = self.path / "report.html"
         self.shared_data = self.path / ".shared-data"
         leading = ("id", "iteration", "architecture")
         self.trials = Log(self.path / "trials.jsonl", Record, leading)
@@ -81,20 +84,32 @@ class Folder:
 
     def begin(self, run: Run, data: Dataset) -> None:
         write_json(self.path / "run.json", run)
-        splits = np.full(len(data.labels), "left_out", object)
-        splits[data.train], splits[data.validation], splits[data.test] = (
-            "train",
-            "validation",
-            "test",
-        )
-        names = (data.class_names[label] for label in data.labels)
-        rows = zip(range(len(splits)), names, splits, strict=True)
-        write_atomically(
-            self.path / "splits.csv", csv_text(("image", "label", "split"), rows).encode()
-        )
+        columns = {
+            "image": data.names or range(len(data.labels)),
+            "label": [data.class_names[label] for label in data.labels],
+            "split": data.split_names(),
+        } | ({} if data.groups is None else {"group": data.groups})
+        rows = zip(*columns.values(), strict=True)
+        write_atomically(self.path / "splits.csv", csv_text(list(columns), rows).encode())
         self.trials.path.touch()
         for log in self._logs:
             log.mend()
+
+    def needs_a_report(self) -> bool:
+        """If it has none that is later than its result."""
+        result = self.path / "result.json"
+        return not self.report.exists() or self.report.stat().st_mtime <= result.stat().st_mtime
+
+    def split_counts(self) -> Counter[tuple[str, str]]:
+        """By label and split."""
+        path = self.path / "splits.csv"
+        try:
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                return Counter((from_csv(x["label"]), x["split"]) for x in csv.DictReader(file))
+        except FileNotFoundError:
+            return Counter()
+        except (KeyError, TypeError, UnicodeDecodeError, csv.Error):
+            raise InputError(f"{path} is damaged: it has no rows of label and split") from None
 
     def standing(self) -> Standing:
         path = self.path / "standing.json"
@@ -113,6 +128,14 @@ class Folder:
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_json(self.path / "result.json", outcome)
+
+    def details(self, outcome: Outcome) -> Details | None:
+        path = self.path / "test_details.json"
+        details = read_json(path, Details) if path.exists() else None
+        return details if details and details.weights_digest == outcome.weights_digest else None
+
+    def save_details(self, details: Details) -> None:
+        write_atomically(self.path / "test_details.json", msgspec.json.encode(details))
 
     def weights(self, name: str) -> bytes | None:
         path = self._weights_path(name)

@@ -18,11 +18,14 @@ from nas_jax import nn
 from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
 from nas_jax.runs import stepping
+from nas_jax.runs.estimates import layout_of
 from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
 from nas_jax.training import Agent, Trainer, make_resident, metrics
 
 # Sampled curves cost a few percent: two fortieths of an epoch's images.
-CURVE_SHARE, FEWEST_SCORED = 40, 500
+CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
+# A short training has up to this many points all the same, if they take no noticeable time.
+MOST_FREE_POINTS, FREE_FLOPS = 10, 2e10
 
 
 def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
@@ -41,9 +44,13 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
     compiled = time.monotonic()
     deadline = math.inf if job.seconds is None else started + job.seconds
     per_epoch = len(rows) / agents[0].recipe.batch_size
+    share = len(rows) // CURVE_SHARE if job.curves == "sampled" else 0
+    most = len(data.validation) if job.curves == "full" else max(share, FEWEST_SCORED)
+    flops = 2 * min(most, len(data.validation)) * layout_of(job.trials[0].candidate, data).flops
+    apart = min(CURVE_STEPS, job.trials[0].steps * max(flops / FREE_FLOPS, 1 / MOST_FREE_POINTS))
+    per_point = per_epoch * (1 if job.curves == "full" else math.ceil(apart / per_epoch))
 
     def curve_point() -> CurvePoint:
-        most = None if job.curves == "full" else max(len(rows) // CURVE_SHARE, FEWEST_SCORED)
         held_rows = np.sort(np.random.default_rng(0).permutation(data.validation)[:most])
         sample = np.random.default_rng(0).permutation(rows)[: len(held_rows)]
         variables, epoch = trainer.variables(), round(trainer.step / per_epoch, 4)
@@ -53,7 +60,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         )
 
     is_sound, pace = stepping.run_schedule(
-        trainer, job, place, per_epoch, deadline, send, curve_point
+        trainer, job, place, per_epoch, per_point, deadline, send, curve_point
     )
     trained = time.monotonic()
 
@@ -86,7 +93,10 @@ def score_split(job: Test) -> Tested:
     layout = lay_out(job.architecture, data.shape, data.classes)
     variables = nn.nest(layout, safetensors.numpy.load(job.weights))
     found = _score(job.architecture, variables, data, getattr(data, job.split))
-    return Tested(found.accuracy, found.balanced_accuracy)
+    temperature = job.temperature or found.temperature()
+    chances = nn.probabilities_at(temperature, found.scores).max(1).tolist()
+    figures = found.accuracy, found.balanced_accuracy, found.ignored_classes, temperature
+    return Tested(*figures, found.guesses.tolist(), chances)
 
 
 @functools.lru_cache(maxsize=1)
@@ -128,9 +138,10 @@ def _validate(
         validation_accuracy=found.accuracy,
         validation_loss=found.loss,
         balanced_accuracy=found.balanced_accuracy,
-        balanced_loss=found.balanced_loss,
+        balanced_loss=found.balanced_loss(),
         ignored_classes=found.ignored_classes,
-        validation_images=len(metrics.sample(data, data.validation, most)),
+        validation_images=len(found.scores),
+        temperature=found.temperature(),
     )
 
 
@@ -143,4 +154,4 @@ def _score(
 ) -> metrics.Metrics:
     rows = metrics.sample(data, whole, most)
     scores = nn.log_probabilities(architecture, variables, data.scale.moments, data.images, rows)
-    return metrics.measure(scores, data, rows, whole)
+    return metrics.Metrics(scores, data, rows, whole)

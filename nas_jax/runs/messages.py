@@ -10,7 +10,7 @@ from nas_jax.architecture import Architecture, Candidate
 from nas_jax.searchers.searcher import Criterion
 
 Precision = Literal["float32", "bfloat16"]
-Curves = Literal["sampled", "full"]
+Curves = Literal["sparse", "sampled", "full"]
 Status = Literal["ok", "diverged", "too_large", "error", "crashed"]
 
 
@@ -42,6 +42,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     balanced_loss: float | None = None
     ignored_classes: int = 0
     validation_images: int | None = None
+    temperature: float = 1.0
     steps: int = 0
     group_size: int = 1
     compile_seconds: float = 0.0
@@ -107,6 +108,7 @@ class Test(msgspec.Struct, frozen=True, tag=True):
     architecture: Architecture
     weights: bytes
     split: Literal["validation", "test"] = "test"
+    temperature: float | None = None  # if it is not to be fitted
 
 
 class Ready(msgspec.Struct, frozen=True, tag=True):
@@ -116,7 +118,7 @@ class Ready(msgspec.Struct, frozen=True, tag=True):
     device_memory: int | None
 
 
-class CurvePoint(msgspec.Struct, frozen=True):
+class CurvePoint(msgspec.Struct, frozen=True, omit_defaults=True):
     """A line of `curves.jsonl`. Both sets of images are scored as in prediction."""
 
     step: int
@@ -125,6 +127,7 @@ class CurvePoint(msgspec.Struct, frozen=True):
     training_accuracy: float
     validation_loss: float | None
     validation_accuracy: float
+    training: str | None = None  # which of a search's final trainings
 
 
 class Advanced(msgspec.Struct, frozen=True, tag=True):
@@ -142,7 +145,11 @@ class Fitted(msgspec.Struct, frozen=True, tag=True):
 
 class Tested(msgspec.Struct, frozen=True, tag=True):
     accuracy: float
-    balanced_accuracy: float | None = None
+    balanced_accuracy: float
+    ignored_classes: int
+    temperature: float
+    guesses: list[int]
+    probabilities: list[float]  # of the guesses
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True):

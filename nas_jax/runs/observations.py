@@ -1,6 +1,5 @@
 """Finished trainings as evidence, from which the grader's tables are calibrated."""
 
-import csv
 import os
 from decimal import ROUND_DOWN, Context, Decimal
 from pathlib import Path
@@ -77,8 +76,9 @@ def _observe(folder: Folder) -> tuple[tuple[str, str], Observation] | None:
         return None
     stored = {name: run.settings.get(name) for name in Recipe.__struct_fields__}
     recipe = msgspec.convert({k: v for k, v in stored.items() if v is not None}, Recipe)
-    with (folder.path / "splits.csv").open(encoding="utf-8", newline="") as file:
-        images = sum(row[-1] == "train" for row in csv.reader(file))
+    images = sum(count for (_, split), count in folder.split_counts().items() if split == "train")
+    if not images:
+        return None
     setting = setting_of(recipe, _epochs(steps, Decimal(images) / recipe.batch_size))
     return (run.settings["data"], run.settings["architecture"]), Observation(setting, accuracy)
 

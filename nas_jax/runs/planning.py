@@ -28,6 +28,7 @@ TRIALS_IN_TEN_MINUTES = 38
 BUSY_SHARE = 0.85  # workers wait for each other before the searcher is told
 TRIALS_PER_AGENT = 5  # the first population and three iterations, less the repeats
 FEWEST_STEPS = 20
+SAVING_SECONDS = 1.0
 CPU_PROBE_STEPS, ACCELERATOR_PROBE_STEPS = 8, 200
 
 
@@ -134,9 +135,10 @@ def final_steps(
 
 
 def closing_seconds(trial: Result, data: Dataset) -> float:
-    """For scoring a model like this trial's on both held-out splits, and saving it."""
+    """To score a model like this trial's on both held-out splits, save it and report on it."""
     scored = trial.validation_images or len(data.validation)
-    return 0.5 + 1.2 * trial.validation_seconds * (len(data.validation) + len(data.test)) / scored
+    held_out = len(data.validation) + len(data.test)
+    return SAVING_SECONDS + 1.2 * trial.validation_seconds * held_out / scored
 
 
 def probe(

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 import filelock
-import platformdirs
+
+from nas_jax.caches import private_cache
 
 MOST_BYTES = 2**29
 
@@ -13,12 +14,9 @@ def cache_environment() -> dict[str, str]:
     """JAX's settings, less those that the user has made. A run needs no cache."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return {}
-    folder = platformdirs.user_cache_path("nas_jax") / "programs"
+    if not (folder := private_cache("programs")):  # programs are code
+        return {}
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        # Programs are code, so they are kept only where nobody else can write.
-        if folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o722 != 0o700:
-            return {}
         _drop_unfinished(folder)
     except OSError:
         return {}

@@ -62,6 +62,16 @@ class Plan(msgspec.Struct, frozen=True):
     rounds: tuple[Round, ...] = ()  # of `auto`; a larger budget adds one
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """What a report says of the data and the command. A resume does not compare it."""
+
+    source: str | None
+    flags: dict[str, Any]  # that were given, and are not among the settings or the budget
+    shape: tuple[int, ...]
+    classes: int
+    notes: tuple[str, ...]
+
+
 class Run(msgspec.Struct, frozen=True):
     """`run.json`: what makes this run this run."""
 
@@ -69,13 +79,16 @@ class Run(msgspec.Struct, frozen=True):
     settings: dict[str, Any]
     precision: Precision
     plan: Plan | None = None
+    origin: Origin | None = None
 
 
 class Standing(msgspec.Struct, frozen=True):
     """`standing.json`: how far the run has come under its present budget."""
 
     budget: Budget = Budget()
+    had_another_budget: bool = False
     seconds: float = 0.0
+    loading_seconds: float = 0.0
     search_until: float | None = None
     search_ended: str | None = None  # the reason
     search_seconds: float | None = None  # spent when it ended
@@ -153,6 +166,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     validation_accuracy: float
     test_accuracy: float
     test_images: int
+    test_interval: tuple[float, float] | None = None  # at 95%
     balanced_validation_accuracy: float | None = None
     balanced_test_accuracy: float | None = None
     ignored_classes: int = 0

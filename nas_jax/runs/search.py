@@ -23,7 +23,7 @@ from nas_jax.searchers import JoinedSearch, Score, Searcher
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 
 # What a resume may change. Every other option makes another run.
-_FREE = ("time_budget", "max_trials", "iterations", "workers", "platform", "devices")
+_FREE = ("time_budget", "max_trials", "iterations", "workers", "platform", "devices", "skip_bad")
 
 
 def search(context: Context, options: SearchOptions, method: Method) -> Outcome:

@@ -14,7 +14,7 @@ from nas_jax.training import Trainer
 CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
 # A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
 CHECKPOINT_SECONDS = 1.0, 60.0
-CURVE_STEPS = 200  # the fewest between points of a sampled curve
+SPARSE_POINTS = 6  # at equal shares of the schedule
 
 
 def restore(trainer: Trainer, checkpoint: bytes) -> float:
@@ -37,6 +37,7 @@ def run_schedule(
     job: Fit,
     place: float,
     per_epoch: float,
+    per_point: float,
     deadline: float,
     send: Callable[[Advanced], None],
     curve_point: Callable[[], CurvePoint],
@@ -44,7 +45,6 @@ def run_schedule(
     """Runs to the end, or until all agents diverge. Returns which have not, and the pace."""
     total, is_sound = job.trials[0].steps, np.ones(len(job.trials), bool)
     count, stride, pace, is_cold = 1, 1.0, 0.0, True
-    per_point = per_epoch * (1 if job.curves == "full" else math.ceil(CURVE_STEPS / per_epoch))
     began = saved_at = time.monotonic()
     first_step = saved_step = trainer.step
 
@@ -55,12 +55,16 @@ def run_schedule(
             count, is_cold, began, first_step = 1, True, time.monotonic(), trainer.step
         count = min(count, trainer.steps_per_call, math.ceil((end - place) / stride))
         next_point = math.ceil((trainer.step // per_point + 1) * per_point)
-        if job.curves:
+        is_by_step = job.curves in ("sampled", "full")
+        if is_by_step:
             count = min(count, max(next_point - trainer.step, 1))
         losses = trainer.advance(place + stride * np.arange(count), total)
         is_sound &= np.isfinite(losses)
-        place += stride * count
-        is_point = job.curves and (trainer.step >= next_point or place >= total)
+        part, place = SPARSE_POINTS * place // total, place + stride * count
+        is_next = (
+            trainer.step >= next_point if is_by_step else SPARSE_POINTS * place // total > part
+        )
+        is_point = job.curves and (is_next or place >= total)
         point = curve_point() if is_point else None
 
         now, checkpoint = time.monotonic(), None

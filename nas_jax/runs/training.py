@@ -28,6 +28,7 @@ from nas_jax.runs.messages import Trial
 from nas_jax.runs.records import Budget, Outcome
 
 DEFAULT_EPOCHS = 10
+_INHERITED = "split_seed", "group", "test_share", "image_size"
 # CapProNet's recipe, with the paper's warm restarts.
 PAPER_RECIPE = Recipe("nesterov", 0.1, 128, 1e-4, schedule="sgdr", augmentation=("crop", "flip"))
 PAPER_EPOCHS, PAPER_STEP_EPOCHS, WIDE_DECAY = 310, 500, 5e-4
@@ -72,12 +73,13 @@ def train(context: Context, architecture: Architecture, recipe: Recipe, curves: 
 
     context.introduce()
     context.folder.begin(run, context.data)
+    context.save_standing(budget=budget, diverged=False)
     verb = "Resuming" if checkpoint else "Training"
     parameters = layout_of(candidate, context.data).parameters
     context.say(f"{verb} {brief(to_text(architecture))}: {parameters:,} parameters, {steps} steps")
     trial, seed = Trial(candidate, steps), context.options.seed
     trained = train_long(context, trial, seed, "checkpoint", curves="full" if curves else "sampled")
-    context.save_standing(budget=budget, diverged=trained.result.status == "diverged")
+    context.save_standing(diverged=trained.result.status == "diverged")
     return deliver(context, trained, budget)
 
 
@@ -118,5 +120,5 @@ def searched_candidate(
     if not chosen:
         wanted = "successful trial" if trial is None else f"trial {trial}"
         raise InputError(f"{workdir} has no {wanted}")
-    inherited = {name: run.settings[name] for name in ("split_seed", "image_size")}
+    inherited = {name: run.settings[name] for name in _INHERITED if name in run.settings}
     return min(chosen, key=lambda record: record.rank(plan)).candidate(), inherited

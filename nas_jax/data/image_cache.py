@@ -1,0 +1,85 @@
+"""Keeps decoded sets of images between runs. Any change to any file makes another set."""
+
+import contextlib
+import hashlib
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import PIL
+
+from nas_jax.caches import private_cache
+from nas_jax.data.folders import File
+from nas_jax.data.pixels import Size
+
+DECODING_VERSION = 1  # raise it when a file would give other pixels
+MOST_BYTES = 2**33
+
+
+class Facts(msgspec.Struct):
+    """The first two are by the image's row, and the others by the file's place."""
+
+    fingerprints: list[int] = []
+    original_sizes: list[Size] = []
+    with_more_frames: list[int] = []
+    faults: dict[int, str] = {}
+
+
+class Loaded(NamedTuple):
+    images: np.ndarray
+    facts: Facts
+
+
+def key_of(files: Sequence[File], size: Size | None) -> str:
+    identity = msgspec.msgpack.encode([DECODING_VERSION, PIL.__version__, size, files])
+    return hashlib.sha256(identity).hexdigest()[:32]
+
+
+def fetch(key: str) -> Loaded | None:
+    """None also if the entry is damaged."""
+    if not (folder := private_cache("images")):
+        return None
+    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+        path = folder / f"{key}.json"
+        stored = msgspec.json.decode(path.read_bytes(), type=tuple[int, str, list[int], Facts])
+        checksum, dtype, shape, facts = stored
+        images = np.memmap(path.with_suffix(".pixels"), dtype, "r", shape=tuple(shape))
+        if _checksum(images, facts) == checksum:
+            for used in path, path.with_suffix(".pixels"):
+                used.touch()
+            return Loaded(np.asarray(images), facts)
+    return None
+
+
+def store(key: str, loaded: Loaded) -> None:
+    """A run needs no cache, so a full disk is no error."""
+    images, facts = loaded
+    if not (folder := private_cache("images")) or not 0 < images.nbytes <= MOST_BYTES:
+        return
+    partial = folder / f"{key}.{os.getpid()}"
+    try:
+        with contextlib.suppress(OSError):
+            _make_room(folder, images.nbytes)
+            images.tofile(partial)
+            partial.replace(folder / f"{key}.pixels")  # another run may have the old one mapped
+            stored = _checksum(images, facts), images.dtype.name, images.shape, facts
+            (folder / f"{key}.json").write_bytes(msgspec.json.encode(stored))
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _checksum(images: np.ndarray, facts: Facts) -> int:
+    return zlib.crc32(images.data, zlib.crc32(msgspec.json.encode(facts)))
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    """Drops the least recently used."""
+    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime):
+        needed += path.stat().st_size
+        if needed > MOST_BYTES:
+            path.unlink()

@@ -1,0 +1,84 @@
+"""Image files as one array: of one size, one number of channels and one depth."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas_jax.data import image_cache
+from nas_jax.data.dataset import fingerprint, white_of
+from nas_jax.data.decoders import decode_all
+from nas_jax.data.decoding import size_of
+from nas_jax.data.folders import File, Reader
+from nas_jax.data.image_cache import Facts, Loaded
+from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, require_memory
+
+SAMPLED_FILES, COMMON_SHARE = 200, 0.9
+MOST_PIXELS, FEWEST_PIXELS = 128**2, 32**2  # of an image, unless its size is given
+MOST_SET_PIXELS = 2**30
+BYTE = np.dtype(np.uint8).char
+
+
+def load(files: Sequence[File], size: Size | None) -> Loaded:
+    """The files that cannot be read are left out, and have their faults recorded."""
+    key = image_cache.key_of(files, size)
+    if cached := image_cache.fetch(key):
+        # A fault may have been the disk's or the network's.
+        retried = decode_all([files[place] for place in cached.facts.faults], (1, 1))
+        if all([decoded.fault for decoded in retried]):  # noqa: C419  # ends the decoders
+            return cached
+    loaded = _decode(files, size or suitable_size(files))
+    image_cache.store(key, loaded)
+    return loaded
+
+
+def suitable_size(files: Sequence[File]) -> Size:
+    """The size that nearly all have, or else a square as high as most are. Neither is large."""
+    with Reader() as reader:
+        sample = files[:: math.ceil(len(files) / SAMPLED_FILES)]
+        sizes = [size for file in sample if (size := size_of(file, reader))] or [(1, 1)]
+    ((size, count),) = Counter(sizes).most_common(1)
+    if count < COMMON_SHARE * len(sizes):
+        side = int(np.median([min(size) for size in sizes]))
+        size = (side - side % 16 if side > 32 else side,) * 2
+    most = np.clip(MOST_SET_PIXELS / len(files), FEWEST_PIXELS, MOST_PIXELS)
+    share = min(math.sqrt(most / math.prod(size)), MAX_SIDE / max(size), 1)
+    return max(round(share * size[0]), 1), max(round(share * size[1]), 1)
+
+
+def _decode(files: Sequence[File], size: Size) -> Loaded:
+    images, facts = np.empty((0, *size, 1), np.uint8), Facts()
+    forms: list[tuple[str, int]] = []
+    for place, decoded in enumerate(decode_all(files, size)):
+        if decoded.fault:
+            facts.faults[place] = decoded.fault
+            continue
+        form, count = (decoded.dtype, decoded.shape[2]), len(forms)
+        if not count or (form != forms[-1] and not _holds(images, form)):
+            dtype, channels = np.result_type(images, form[0]), max(images.shape[3], form[1])
+            shape = len(files), *size, channels
+            require_memory(math.prod(shape) * dtype.itemsize, "; set a smaller image_size")
+            earlier, images = images[:count], np.empty(shape, dtype)
+            images[:count] = earlier
+            del earlier
+        images[count] = decoded.pixels
+        forms.append(form)
+        facts.fingerprints.append(decoded.fingerprint)
+        facts.original_sizes.append(decoded.original_size)
+        if decoded.has_more_frames:
+            facts.with_more_frames.append(place)
+
+    images = images[: len(forms)]
+    deep = [row for row, (dtype, _) in enumerate(forms) if dtype != BYTE]
+    white = white_of(max((images[row].max() for row in deep), default=255), images.dtype)
+    for row, form in enumerate(forms):
+        if form != (images.dtype.char, images.shape[3]):
+            if form[0] == BYTE:
+                images[row] = from_bytes(images[row], white, images.dtype)
+            facts.fingerprints[row] = fingerprint(images[row], of_bytes=True)
+    return Loaded(images, facts)
+
+
+def _holds(images: np.ndarray, form: tuple[str, int]) -> bool:
+    return np.can_cast(form[0], images.dtype) and form[1] <= images.shape[3]
