@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -246,6 +247,8 @@ def _answer(arguments: Sequence[str]) -> Iterable[str]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 2 for bad input and 1 for a failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as in our files
     try:
         for text in _answer(sys.argv[1:] if arguments is None else arguments):
             print(text, flush=True)

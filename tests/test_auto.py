@@ -221,15 +221,15 @@ def test_without_halving_nothing_is_promoted(tmp_path):
 
 def test_the_screen_knows_each_optimisers_rates_and_learns_a_tasks_own():
     screen = Screen()
-    assert [screen.passes(Recipe(name, 0.05)) for name in ("adamw", "nesterov")] == [False, True]
-    rates = 3e-4, 1e-3, 2e-3, 4e-3
+    assert [screen.passes(Recipe(name, 1e-3)) for name in ("adamw", "nesterov")] == [True, False]
+    rates = 4e-3, 8e-3, 0.016, 0.03
     trials = [
         (Recipe("adamw", rate, size), 0.6 if size == 16 else 0.1)
         for rate in rates
         for size in (16, 256, 512)
     ]
     learned = screen.learn(trials)
-    unseen = Recipe("adamw", 1.5e-3, 16), Recipe("adamw", 1.5e-3, 256)
+    unseen = Recipe("adamw", 0.012, 16), Recipe("adamw", 0.012, 256)
     assert [screen.passes(recipe) for recipe in unseen] == [True, True]
     assert [learned.passes(recipe) for recipe in unseen] == [False, True]
     assert screen.learn(trials[:5]) == screen
@@ -240,7 +240,7 @@ def test_ruinous_recipes_are_asked_for_only_without_the_screen(screens):
     space = modern_space((8, 8, 1))
     searcher = JoinedSearch(space, population=60, use_screen=screens)
     recipes = [space.candidate(x).recipe for x in trajectory(searcher, lambda _: 0.5, asks=1)]
-    assert any(x.optimizer == "adamw" and x.learning_rate >= 0.05 for x in recipes) != screens
+    assert any(x.optimizer == "nesterov" and x.learning_rate <= 1e-3 for x in recipes) != screens
 
 
 def test_gravity_beats_random_draws_and_a_converged_population_mutates_more():

@@ -41,7 +41,7 @@ def test_a_table_gives_what_its_folder_does(tmp_path, rows, head, line):
             windows=path.replace("/", "\\").upper(),
             name=path[-7:],
             stem=path[-7:-4],
-            label=label,
+            label=label.replace(" ", "\N{NO-BREAK SPACE}") if path[-5] in "02468" else label,
             root=tmp_path,
         )
         for path, label in reversed(rows)

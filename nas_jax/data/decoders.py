@@ -18,7 +18,7 @@ from nas_jax.processes import cores, start_module
 
 # A process takes as long to start as this many small files, or bytes, take to decode.
 FILES_PER_PROCESS, BYTES_PER_PROCESS = 400, 2**24
-BATCH_FILES, BATCH_PIXELS = 64, 2**20
+BATCH_FILES, BATCH_PIXELS = 64, 2**18
 
 
 class Decoded(msgspec.Struct, array_like=True):

@@ -37,7 +37,8 @@ class File(msgspec.Struct, frozen=True, array_like=True):
 
 def normalized(name: str) -> str:
     """macOS spells accents otherwise, and Linux allows names that are not text."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def file_at(path: str | os.PathLike[str], name: str) -> File | None:

@@ -58,7 +58,9 @@ def read_table(path: Path, with_labels: bool, group: str | None) -> Listing:
     notes = [Note(f"Read {', '.join(columns)}")]
 
     def cells(place: int | None) -> list[str | None]:
-        return [None] * len(paths) if place is None else [*map(normalized, table.column(place))]
+        if place is None:
+            return [None] * len(paths)
+        return [normalized(" ".join(cell.split())) for cell in table.column(place)]  # of any space
 
     finder, found, missing, blank = Finder(path.parent), {}, [], []
     for number, given, label, split, member in zip(

@@ -8,6 +8,7 @@ import msgspec
 from nas_jax.architecture import Candidate, Recipe, parse
 from nas_jax.runs.auto.rungs import Rungs
 from nas_jax.runs.messages import Precision, Result, Trial
+from nas_jax.searchers.screen import Standards
 from nas_jax.searchers.searcher import Criterion
 from nas_jax.searchers.space import Point
 
@@ -48,6 +49,7 @@ class Round(msgspec.Struct, frozen=True):
     devices: int
     scored: int  # the most validation images for a trial
     timing: Timing | None  # if there is a time budget
+    standards: Standards = Standards()  # of the screen
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ import numpy as np
 
 from nas_jax.searchers import fuzzy, gsa
 from nas_jax.searchers import list_operators as lists
-from nas_jax.searchers.screen import Screen
+from nas_jax.searchers.screen import STANDARDS, Screen, Standards
 from nas_jax.searchers.searcher import Ask, Score, Searcher
 from nas_jax.searchers.space import Point, Space
 
@@ -51,8 +51,9 @@ class JoinedSearch(Searcher):
         starts: tuple[Point, ...] = (),
         first: int | None = None,
         outlook: Outlook = lambda _: 1.0,
+        standards: Standards = STANDARDS,
     ) -> State:
-        return State(gsa.State(), starts, first or self.population, outlook, Screen())
+        return State(gsa.State(), starts, first or self.population, outlook, Screen((), standards))
 
     def ask(self, state: State, rng: np.random.Generator) -> tuple[Ask, State]:
         swarm, is_first = state.swarm, state.swarm.phase == "draw"

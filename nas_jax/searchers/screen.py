@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from nas_jax import grading
 from nas_jax.architecture import Recipe
 from nas_jax.grading import Observation, Setting, Tables
@@ -13,11 +15,24 @@ LEAST_SCORE = 3.25  # a quarter of a grade above good
 RELEARNING_GROWTH = 1.5  # of the settings seen, since a calibration takes as long as a short trial
 
 
+class Standards(msgspec.Struct, frozen=True):
+    """A plan stores them, so that a resume screens alike. With none stored, they are these."""
+
+    nominal_rates: tuple[tuple[str, float], ...] = ()  # in place of the starting tables' own
+    least_learned_score: float = LEAST_SCORE
+
+
+# Batch norm bears, and a short training needs, far higher rates than the tables' usual ones.
+STANDARDS = Standards((("adam", 0.012), ("momentum", 0.06), ("muon", 0.02)), 2.5)
+
+
 class Screen(NamedTuple):
     learned: tuple[Observation, ...] = ()
+    standards: Standards = STANDARDS
 
     def passes(self, recipe: Recipe) -> bool:
-        return bool(_tables(self.learned).scores([setting_of(recipe)])[0] >= LEAST_SCORE)
+        least = self.standards.least_learned_score if self.learned else LEAST_SCORE
+        return bool(_tables(self).scores([setting_of(recipe)])[0] >= least)
 
     def learn(self, trials: Sequence[tuple[Recipe, float]]) -> "Screen":
         """From each trial's recipe and error. A setting is judged by its best network."""
@@ -28,13 +43,16 @@ class Screen(NamedTuple):
         if len(least) < max(FEWEST_SETTINGS, RELEARNING_GROWTH * len(self.learned)):
             return self
         # Graded by ratios of errors, since on easy data every accuracy is near the best.
-        return Screen(tuple(Observation(x, max(error, 1e-9) ** -0.5) for x, error in least.items()))
+        seen = tuple(Observation(x, max(error, 1e-9) ** -0.5) for x, error in least.items())
+        return self._replace(learned=seen)
 
 
 @functools.lru_cache(maxsize=2)
-def _tables(learned: tuple[Observation, ...]) -> Tables:
+def _tables(screen: Screen) -> Tables:
     start = grading.lenient(Tables.load())
-    return grading.calibrate(learned, start) if learned else start
+    rates = start.nominal_rates | dict(screen.standards.nominal_rates)
+    start = msgspec.structs.replace(start, nominal_rates=rates)
+    return grading.calibrate(screen.learned, start) if screen.learned else start
 
 
 def setting_of(recipe: Recipe, epochs: float | None = None) -> Setting:

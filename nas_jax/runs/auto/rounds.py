@@ -22,6 +22,7 @@ from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.records import Budget, Round, Timing
 from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
+from nas_jax.searchers.screen import STANDARDS
 
 CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
 NEAR_GUESS, OUTGROWN = 1.6, 2.0  # ratios of work
@@ -131,6 +132,7 @@ class Planner:
             devices=forecast.devices,
             scored=scored,
             timing=timing,
+            standards=STANDARDS,
         )
 
     @functools.cached_property

@@ -92,9 +92,8 @@ def _climb(
     points: dict[Candidate, Point],
 ) -> str:
     """Fills `points` with those asked for. Returns the reason for ending."""
-    state = searcher.init(
-        current.starts, current.rungs.first, _outlook(context, searcher.space, current)
-    )
+    outlook = _outlook(context, searcher.space, current)
+    state = searcher.init(current.starts, current.rungs.first, outlook, current.standards)
     last = current.first_iteration + current.rungs.iterations
     for iteration in range(current.first_iteration, last + 1):
         rng = np.random.default_rng([context.options.seed, iteration, 1])
