@@ -2,7 +2,7 @@
 
     python -m experiments.default_search --data=cifar10 --output=runs/default_search
 
-On two cores the five parts take 22, 25, 15, 10 and 4 minutes for each data set. A run that is
+On two cores the five parts take 22, 25, 15, 6 and 4 minutes for each data set. A run that is
 repeated skips what `results.jsonl` holds. docs/benchmarks.md has the expected scores.
 """
 
@@ -53,7 +53,7 @@ def entries(part: str) -> Iterator[Entry]:
         yield from (Entry(f"no_{name}", 300, (flag,)) for name, flag in switches.items())
     elif part == "limit":
         yield Entry("limited", 120, (limit,))
-        yield from (Entry(f"limited_no_{x}", 120, (limit, flag)) for x, flag in switches.items())
+        yield Entry("limited_no_gravity", 120, (limit, switches["gravity"]))
         yield Entry("limited_first_design", 120, (limit, unsearched))
     else:
         yield Entry("mirrored", 120, (), is_mirrored=True)

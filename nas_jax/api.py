@@ -135,7 +135,7 @@ def write_report(workdir: PathLike) -> Path:
     return report.write_report(workdir)
 
 
-def inspect(data: Source = "digits", **options: Any) -> Inspection:
+def inspect(data: Source = "digits", *, progress: Callable[[str], None] | None = to_stderr, **options: Any) -> Inspection:
     """Describes `data` as a run would split it, and names its problems.
 
     `options` are the fields of `nas_jax.options.DataOptions`.
@@ -144,7 +144,8 @@ def inspect(data: Source = "digits", **options: Any) -> Inspection:
 
     from nas_jax.data import inspect, read
 
-    return inspect(read(data, given.image_size, given.group), given.split_seed, given.test_share)
+    found = read(data, given.image_size, given.group, progress)
+    return inspect(found, given.split_seed, given.test_share)
 
 
 def grade(*, tables: PathLike | None = None, **options: Any) -> Assessment:

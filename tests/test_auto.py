@@ -172,6 +172,19 @@ def test_small_images_come_first_only_if_time_is_short_and_the_images_are_not(wo
         assert (first.side < 1, last.side, last.end) == (shrinks, 1, 1)
 
 
+def test_the_last_epochs_are_not_shifted_if_the_subject_keeps_its_place(world, tmp_path):
+    images, labels = noise(1000)
+    aligned = images // 2 + np.uint8(120) * (np.arange(8) < 4)[:, None]
+    for name, data, options, end in [
+        ("aligned", aligned, {}, 0.75),
+        ("unaligned", images, {}, 1),
+        ("fixed", aligned, {"augmentation": "shift"}, 1),
+    ]:
+        auto(tmp_path / name, (data, labels), max_trials=1, epochs=20, **options)
+        shifted = [phase.end for phase in world.jobs[-2].phases if not phase.is_still]
+        assert max(shifted) == pytest.approx(end, abs=0.01)
+
+
 @pytest.mark.parametrize("budgets", [{"max_trials": (6, 14)}, {"time_budget": (60, 400)}])
 def test_a_larger_budget_adds_a_round_that_starts_from_the_winner(world, tmp_path, budgets):
     ((name, (small, large)),) = budgets.items()

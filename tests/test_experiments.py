@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from tests.pictures import write_set
+
 pytestmark = pytest.mark.full
 
 ROOT = Path(__file__).parents[1]
@@ -106,6 +108,13 @@ def test_searchers_on_tables_are_scored_on_runs_that_they_did_not_see(tmp_path):
     for name, regret in ("agreeing", "0.000 ± 0.000"), ("opposed", "6.000 ± 0.000"):
         rows = {row["searcher"]: row for row in table(tmp_path / "run" / f"{name}.csv")}
         assert rows["gsa, improved"]["regret at 300"] == regret
+
+
+def test_the_screen_study_and_the_loading_benchmark_run(tmp_path):
+    assert "After 12 trials" in script("screen_study", "--data=digits", "--recipes=3").stdout
+    write_set(tmp_path, "{label}/{number}.jpg")
+    flags = f"--photos={tmp_path}", "--count=100", "--side=16"
+    assert "100 photos at 16x16" in script("loading_speed", *flags).stdout
 
 
 def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path):

@@ -146,3 +146,9 @@ def test_the_size_suits_the_files(tmp_path, sizes, expected):
         save(tmp_path / "a" / f"{number}.png", np.zeros(size, np.uint8))
     assert read(tmp_path).images["train"].shape == (3, *expected, 1)
     assert read(tmp_path, 9).images["train"].shape == (3, 9, 9, 1)
+
+
+def test_the_test_split_has_no_say_in_the_size(tmp_path):
+    for name, side in ("train/a/1", 10), ("test/a/1", 20), ("test/a/2", 20):
+        save(tmp_path / f"{name}.png", np.zeros((side, side), np.uint8))
+    assert read(tmp_path).images["test"].shape == (2, 10, 10, 1)

@@ -104,6 +104,14 @@ class Dataset:
         """Which have under `RARE_SHARE` of the largest one's training images."""
         return class_weights(self.labels[self.train]) > 1
 
+    def alignment(self) -> float:
+        """The share of the pixels' variance that their place explains: near 0 in photographs."""
+        count = max(CHUNK_VALUES // math.prod(self.shape), 8)
+        rows = np.random.default_rng(0).permutation(self.train)[:count]
+        sample = self.images[rows].astype(np.float32)
+        within, total = sample.var(0).mean(), sample.var((0, 1, 2)).mean()
+        return float(1 - within * len(rows) / max(len(rows) - 1, 1) / total) if total else 0.0
+
     def split_names(self) -> np.ndarray:
         names = np.full(len(self.labels), "left_out", object)
         names[self.train], names[self.validation], names[self.test] = "train", "validation", "test"

@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
     facts: Facts
 
 
-def key_of(files: Sequence[File], size: Size | None) -> str:
+def key_of(files: Sequence[File], size: Size) -> str:
     identity = msgspec.msgpack.encode([DECODING_VERSION, PIL.__version__, size, files])
     return hashlib.sha256(identity).hexdigest()[:32]
 

@@ -1,8 +1,9 @@
 """Image files as one array: of one size, one number of channels and one depth."""
 
 import math
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,15 +13,16 @@ from nas_jax.data.decoders import decode_all
 from nas_jax.data.decoding import size_of
 from nas_jax.data.folders import File, Reader
 from nas_jax.data.image_cache import Facts, Loaded
-from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, require_memory
+from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, require_memory, shrunk
 
 SAMPLED_FILES, COMMON_SHARE = 200, 0.9
 MOST_PIXELS, FEWEST_PIXELS = 128**2, 32**2  # of an image, unless its size is given
 MOST_SET_PIXELS = 2**30
+QUIET_SECONDS = 10.0
 BYTE = np.dtype(np.uint8).char
 
 
-def load(files: Sequence[File], size: Size | None) -> Loaded:
+def load(files: Sequence[File], size: Size, progress: Callable[[str], None] | None) -> Loaded:
     """The files that cannot be read are left out, and have their faults recorded."""
     key = image_cache.key_of(files, size)
     if cached := image_cache.fetch(key):
@@ -28,7 +30,7 @@ def load(files: Sequence[File], size: Size | None) -> Loaded:
         retried = decode_all([files[place] for place in cached.facts.faults], (1, 1))
         if all([decoded.fault for decoded in retried]):  # noqa: C419  # ends the decoders
             return cached
-    loaded = _decode(files, size or suitable_size(files))
+    loaded = _decode(files, size, progress)
     image_cache.store(key, loaded)
     return loaded
 
@@ -44,13 +46,17 @@ def suitable_size(files: Sequence[File]) -> Size:
         size = (side - side % 16 if side > 32 else side,) * 2
     most = np.clip(MOST_SET_PIXELS / len(files), FEWEST_PIXELS, MOST_PIXELS)
     share = min(math.sqrt(most / math.prod(size)), MAX_SIDE / max(size), 1)
-    return max(round(share * size[0]), 1), max(round(share * size[1]), 1)
+    return shrunk(size, share)
 
 
-def _decode(files: Sequence[File], size: Size) -> Loaded:
+def _decode(files: Sequence[File], size: Size, progress: Callable[[str], None] | None) -> Loaded:
     images, facts = np.empty((0, *size, 1), np.uint8), Facts()
     forms: list[tuple[str, int]] = []
+    said_at = time.monotonic()
     for place, decoded in enumerate(decode_all(files, size)):
+        if progress and time.monotonic() - said_at > QUIET_SECONDS:
+            progress(f"Decoded {place:,} of {len(files):,} images")
+            said_at = time.monotonic()
         if decoded.fault:
             facts.faults[place] = decoded.fault
             continue

@@ -59,6 +59,10 @@ def scaled(image: np.ndarray, size: Size) -> np.ndarray:
     return np.dstack([np.asarray(part) for part in parts])
 
 
+def shrunk(size: Size, share: float) -> Size:
+    return max(round(share * size[0]), 1), max(round(share * size[1]), 1)
+
+
 def from_bytes(pixels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
     """An 8-bit image on the scale of deeper ones."""
     stretched = pixels.astype(np.float64) * (white / 255)

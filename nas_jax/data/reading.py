@@ -3,32 +3,32 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nas_jax.data.given import SPLITS, Given
 from nas_jax.data.labels import in_natural_order, require_few_classes
 from nas_jax.data.listing import Listing
-from nas_jax.data.loading import load
+from nas_jax.data.loading import load, suitable_size
 from nas_jax.data.notes import Note, problem, quoted
 from nas_jax.data.pixels import Size
 from nas_jax.data.sources import Source, Wanted, locate
 from nas_jax.errors import InputError
 
 
-def read(source: Source, image_size: int | None = None, group: str | None = None) -> Given:
+def read(source: Source, image_size: int | None = None, group: str | None = None, progress: Callable[[str], None] | None = None) -> Given:
     """What has a fault is left out and noted. `require_sound` turns such notes into an error."""
     size = (image_size, image_size) if image_size else None
     found = locate(source, Wanted(size, group=group))
     if isinstance(found, Listing):
-        return _decoded(found, size, group)
+        return _decoded(found, size, group, progress)
     if group and found.groups is None:
         raise InputError(f"group={group}: the data has no array of that name, and no file names")
     return found
 
 
-def _decoded(listing: Listing, size: Size | None, group: str | None) -> Given:
+def _decoded(listing: Listing, size: Size | None, group: str | None, progress: Callable[[str], None] | None) -> Given:
     classes = in_natural_order({entry.label or "" for entry in listing.entries})
     require_few_classes(len(classes))
     places = {name: place for place, name in enumerate(classes)}
@@ -44,7 +44,8 @@ def _decoded(listing: Listing, size: Size | None, group: str | None) -> Given:
         root = os.path.commonpath([name.rpartition("/")[0] or "/" for name in names])
         names = [os.path.relpath(name, root) for name in names]
 
-    loaded = load([entry.file for entry in entries], size)
+    files, training = [x.file for x in entries], [x.file for x in entries if x.split == "train"]
+    loaded = load(files, size or suitable_size(training or files), progress)
     faults = [f"{names[place]}: {fault}" for place, fault in loaded.facts.faults.items()]
     kept = [place for place in range(len(entries)) if place not in loaded.facts.faults]
     if not kept:

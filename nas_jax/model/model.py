@@ -89,7 +89,9 @@ class Model:
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise InputError(f"{folder / 'model.json'} describes another network than its weights")
         fields = manifest.shape, manifest.resizes, manifest.scale, manifest.class_names
-        return cls(manifest.architecture, weights, *fields, seen, manifest.temperature, manifest.from_files)
+        return cls(
+            manifest.architecture, weights, *fields, seen, manifest.temperature, manifest.from_files
+        )
 
     @property
     def layout(self) -> Layout:

@@ -150,7 +150,7 @@ def open_run(
     """Nothing is written until the data has been read and has passed `check`."""
     with Pool([worker]) as pool:
         notes: list[str] = []
-        dataset = origin.load(source, options, notes.append)
+        dataset = origin.load(source, options, notes.append, progress)
         machine = Machine(pool.describe(), options)
         if check:
             check(dataset, machine)

@@ -81,6 +81,7 @@ class Phase(msgspec.Struct, frozen=True):
     end: float = 1.0
     side: float = 1.0  # the share of their sides that the images are scaled to
     is_gentle: bool = False  # of the recipe's augmentations, only flips and shifts are kept
+    is_still: bool = False  # images are not shifted
 
 
 class Fit(msgspec.Struct, frozen=True, tag=True):

@@ -28,7 +28,7 @@ def enter_phase(trainer: Trainer, job: Fit, place: float) -> float:
     """Returns the place at which the phase ends."""
     total = job.trials[0].steps
     phase = next((phase for phase in job.phases if place < phase.end * total), job.phases[-1])
-    trainer.show(phase.side, phase.is_gentle)
+    trainer.show(phase.side, phase.is_gentle, phase.is_still)
     return phase.end * total
 
 

@@ -11,6 +11,7 @@ from nas_jax.architecture import Architecture, Recipe, lay_out
 from nas_jax.architecture.recipe import static_part
 from nas_jax.data import Dataset
 from nas_jax.data.dataset import class_weights
+from nas_jax.data.pixels import shrunk
 from nas_jax.nn import Precision, Variables, flatten, initial_weights, nest
 from nas_jax.training.augmentation import GENTLE, draw_changes
 from nas_jax.training.batches import Stream
@@ -78,7 +79,7 @@ class Trainer:
             tuple(whitening),
         )
         self.full_size = self.size = size
-        self._is_gentle = False
+        self._is_gentle = self._is_still = False
         labels, states, self._streams = data.labels[rows], [], []
         for agent in agents:
             weights = agent.start or flatten(initial_weights(layout, agent.seed)) | whitening
@@ -96,11 +97,10 @@ class Trainer:
             epoch = math.ceil(len(rows) / self._batch_size)
             self.steps_per_call = min(max(epoch, most_steps), MOST_RESIDENT_STEPS)
 
-    def show(self, share: float, is_gentle: bool) -> None:
+    def show(self, share: float, is_gentle: bool, is_still: bool = False) -> None:
         """From now on, images with this share of their sides, which the weights must allow."""
-        self._is_gentle = is_gentle
-        height, width = (max(round(share * side), 1) for side in self.full_size)
-        self.size = height, width
+        self._is_gentle, self._is_still = is_gentle, is_still
+        self.size = shrunk(self.full_size, share)
 
     def compile(self) -> None:
         """Compiles ahead of the first step, so that the two can be timed apart."""
@@ -153,6 +153,7 @@ class Trainer:
         is_changed = self._is_augmented or self.size != self._data.image_size
         view = math.sqrt(self.size[0] / self.full_size[0])
         kinds = tuple(kind for kind in recipe.augmentation if kind in GENTLE or not self._is_gentle)
+        kinds = tuple(kind for kind in kinds if kind != "shift" or not self._is_still)
         shown = noise, kinds, self._data.image_size, view
         changes = draw_changes(*shown) if is_changed else None
         steps = self.step + np.arange(count)
