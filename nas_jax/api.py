@@ -135,7 +135,9 @@ def write_report(workdir: PathLike) -> Path:
     return report.write_report(workdir)
 
 
-def inspect(data: Source = "digits", *, progress: Callable[[str], None] | None = to_stderr, **options: Any) -> Inspection:
+def inspect(
+    data: Source = "digits", *, progress: Callable[[str], None] | None = to_stderr, **options: Any
+) -> Inspection:
     """Describes `data` as a run would split it, and names its problems.
 
     `options` are the fields of `nas_jax.options.DataOptions`.

@@ -17,7 +17,12 @@ from nas_jax.data.sources import Source, Wanted, locate
 from nas_jax.errors import InputError
 
 
-def read(source: Source, image_size: int | None = None, group: str | None = None, progress: Callable[[str], None] | None = None) -> Given:
+def read(
+    source: Source,
+    image_size: int | None = None,
+    group: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Given:
     """What has a fault is left out and noted. `require_sound` turns such notes into an error."""
     size = (image_size, image_size) if image_size else None
     found = locate(source, Wanted(size, group=group))
@@ -28,7 +33,9 @@ def read(source: Source, image_size: int | None = None, group: str | None = None
     return found
 
 
-def _decoded(listing: Listing, size: Size | None, group: str | None, progress: Callable[[str], None] | None) -> Given:
+def _decoded(
+    listing: Listing, size: Size | None, group: str | None, progress: Callable[[str], None] | None
+) -> Given:
     classes = in_natural_order({entry.label or "" for entry in listing.entries})
     require_few_classes(len(classes))
     places = {name: place for place, name in enumerate(classes)}

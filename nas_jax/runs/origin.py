@@ -13,7 +13,12 @@ from nas_jax.options import DataOptions
 from nas_jax.runs.folder import Folder
 
 
-def load(source: Source, options: DataOptions, say: Callable[[str], None], progress: Callable[[str], None] | None = None) -> Dataset:
+def load(
+    source: Source,
+    options: DataOptions,
+    say: Callable[[str], None],
+    progress: Callable[[str], None] | None = None,
+) -> Dataset:
     given = read(source, options.image_size, options.group, progress)
     if not options.skip_bad:
         require_sound(given.notes)
