@@ -7,9 +7,7 @@ epochs in proportion. All its tables are estimated at 40 minutes on two cores.
 docs/papers.md has figures. `--preset=paper` is for a GPU.
 """
 
-import concurrent.futures
 import itertools
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +19,12 @@ import nas_jax
 from experiments import papers
 from experiments.outputs import interval, plot, write_table
 from experiments.papers import Data
+from nas_jax import SharedPool
 from nas_jax.architecture import Candidate
 from nas_jax.checking import require_known
-from nas_jax.processes import cores
 from nas_jax.runs.training import PAPER_EPOCHS, PAPER_RECIPE, PAPER_STEP_EPOCHS, read_architecture
 
 TABLES = flags.DEFINE_list("tables", None, "By default all; --dry_run lists them.")
-PARALLEL = flags.DEFINE_integer(
-    "parallel", None, "Trainings at once; by default 1 at full size.", 1
-)
 
 DATASETS, CPU_IMAGES, CPU_SHARE = ("cifar10", "cifar100"), 2_000, 0.1
 RESNET, PREACT, WIDE, DENSE = "resnet110", "preact_resnet164", "wrn28_10", "densenet100_12"
@@ -84,18 +79,16 @@ def runs_of(table: str, datasets: list[Data]) -> Iterator[tuple[Data, Job]]:
                 yield data, job
 
 
-def folder_of(data: Data, job: Job, seed: int) -> Path:
-    return papers.workdir("capsule_paper") / data.name / "-".join(map(str, job)) / str(seed)
+def name_of(data: Data, job: Job, seed: int) -> str:
+    return f"{data.name}/{'-'.join(map(str, job))}/{seed}"
 
 
-def train(data: Data, job: Job, seed: int) -> float:
+def train(pool: SharedPool, case: tuple[Data, Job, int]) -> float:
     """Returns the test error in percent, at the last epoch."""
-    path = folder_of(data, job, seed)
+    data, job, seed = case
     outcome = nas_jax.train(
         data.arrays,
-        workdir=path,
         arch=network_of(job),
-        progress=lambda line: print(f"{path}: {line}", file=sys.stderr),
         preset="paper",
         capsule_dim=job.dimension or None,
         schedule=job.schedule,
@@ -104,8 +97,7 @@ def train(data: Data, job: Job, seed: int) -> float:
         cycle_growth=job.cycle_growth,
         curves=job in JOBS["curves"],
         seed=seed,
-        platform=papers.PLATFORM.value,
-        precision=papers.PRECISION.value,
+        **papers.run_options(pool, papers.workdir("capsule_paper"), name_of(*case)),
     )
     return 100 * (1 - outcome.test_accuracy)
 
@@ -114,7 +106,9 @@ def plot_curves(stem: Path, runs: list[tuple[Data, Job]], seed: int) -> None:
     backbones = list(dict.fromkeys(job.backbone for _, job in runs))
     with plot(stem, len(backbones)) as panels:
         for data, job in runs:
-            curve = pd.read_json(folder_of(data, job, seed) / "curves.jsonl", lines=True)
+            curve = pd.read_json(
+                stem.parent / name_of(data, job, seed) / "curves.jsonl", lines=True
+            )
             axes, colour = panels[backbones.index(job.backbone)], f"C{int(job.schedule == 'step')}"
             axes.set(title=f"{network_of(job)}, {data.name}", xlabel="epoch", ylabel="error, %")
             for split, line in ("training", "--"), ("validation", "-"):
@@ -155,12 +149,9 @@ def main() -> None:
         papers.print_plan(plan)
         return
 
-    for data, _ in distinct:
-        _ = data.arrays  # read once, before the threads start
-    parallel = PARALLEL.value or (cores() if papers.PRESET.value == "cpu" else 1)
-    with concurrent.futures.ThreadPoolExecutor(parallel) as threads:
-        jobs = [(*run, seed) for run in distinct for seed in seeds]
-        errors = dict(zip(jobs, threads.map(lambda job: train(*job), jobs), strict=True))
+    longest_first = sorted(distinct, key=lambda run: -run[1].epochs)
+    cases = [(*run, seed) for run in longest_first for seed in seeds]
+    errors = dict(zip(cases, papers.side_by_side(train, cases), strict=True))
     workdir = papers.workdir("capsule_paper")
     for table, runs in tables.items():
         rows = [row_of(*run, [errors[*run, seed] for seed in seeds]) for run in runs]

@@ -6,10 +6,12 @@ Needs the `experiments` extra. The CPU size takes under 25 minutes for three set
 docs/papers.md has its figures. With `--results=FILE`, trainings that are in it are not repeated.
 """
 
+import itertools
 import math
 import sys
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,13 +22,12 @@ from experiments.graders import OPTIMIZERS, graders
 from experiments.outputs import plot, write_table
 from experiments.papers import Data
 from experiments.sweep import train_each
-from nas_jax import grading
+from nas_jax import SharedPool, grading
 from nas_jax.architecture import Candidate, Recipe, named
 from nas_jax.checking import checked, require_known
 from nas_jax.data import read, split
 from nas_jax.files import Log
 from nas_jax.grading import GRADES, Observation, Setting, Tables
-from nas_jax.options import RunOptions
 from nas_jax.runs.messages import Trial
 from nas_jax.searchers.space import pick
 
@@ -80,7 +81,9 @@ def trial_of(setting: Setting, data: Data) -> Trial:
     return Trial(Candidate(network, checked(fields, Recipe), (shape[0], shape[1])), steps)
 
 
-def observe(data: Data, seed: int, tables: Tables, log: Log[Training]) -> list[Observation]:
+def observe(
+    pool: SharedPool, data: Data, seed: int, tables: Tables, log: Log[Training]
+) -> list[Observation]:
     """A set that is only named need not be at hand, if the log holds all its trainings."""
     settings = draw_settings(data.name, seed, tables)
     key = data.name, papers.PRESET.value, papers.PRECISION.value, seed
@@ -94,10 +97,8 @@ def observe(data: Data, seed: int, tables: Tables, log: Log[Training]) -> list[O
     dataset = split(read(data.arrays), 0, lambda _: None)
     known = {x.setting: x.accuracy for x in stored if x.digest == dataset.digest()}
     if missing := {trial_of(x, data): x for x in settings if x not in known}:
-        log.mend()
-        machine = {"platform": papers.PLATFORM.value, "precision": papers.PRECISION.value}
-        options = checked(machine | {"seed": seed}, RunOptions)
-        for trial, result in train_each([*missing], dataset, options):
+        precision: Any = papers.PRECISION.value
+        for trial, result in train_each([*missing], dataset, pool, seed, precision):
             accuracy = known[missing[trial]] = round(result.validation_accuracy or 0.0, 5)
             log.append(Training(*key, dataset.digest(), missing[trial], accuracy))
             print(f"{data.name}: {missing[trial]}: {accuracy:.1%}", file=sys.stderr)
@@ -150,18 +151,19 @@ def main() -> None:
 
     workdir.mkdir(parents=True, exist_ok=True)
     log, rows = Log(Path(RESULTS.value or workdir / "trainings.jsonl"), Training), []
-    for data in datasets:
-        for seed in seeds:
-            runs = observe(data, seed, tables, log)
-            grades = {}
-            for method in methods:
-                grades["true"], grades[method] = grading.held_out(runs, known[method])
-            rows += [
-                {"data": data.name, "seed": seed, **msgspec.structs.asdict(setting)}
-                | {"accuracy": accuracy}
-                | {name: GRADES[column[place]] for name, column in grades.items()}
-                for place, (setting, accuracy) in enumerate(runs)
-            ]
+    log.mend()
+    cases = list(itertools.product(datasets, seeds))
+    observed = papers.side_by_side(lambda pool, case: observe(pool, *case, tables, log), cases)
+    for (data, seed), runs in zip(cases, observed, strict=True):
+        grades = {}
+        for method in methods:
+            grades["true"], grades[method] = grading.held_out(runs, known[method])
+        rows += [
+            {"data": data.name, "seed": seed, **msgspec.structs.asdict(setting)}
+            | {"accuracy": accuracy}
+            | {name: GRADES[column[place]] for name, column in grades.items()}
+            for place, (setting, accuracy) in enumerate(runs)
+        ]
     report(workdir, rows, methods)
 
 

@@ -19,6 +19,7 @@ from experiments.papers import Data
 from experiments.search_study import (
     Done,
     Results,
+    Runner,
     Scale,
     Study,
     chosen_scale,
@@ -53,13 +54,20 @@ def plan(
         yield f"{data.name}, {name}", len(study.seeds), len(study.seeds) * cost
 
 
-def plot_curves(study: Study, data: Data, results: Results) -> None:
-    """The winners train again without the validation images, so that a curve is held out."""
-    curves = {}
-    for method in filter(study.searchers.__contains__, WITH_CURVES):
-        options = {"from_run": results[data.name, method][0].folder.path, "curves": True}
-        done = study.run(nas_jax.train, data, f"{method}_curves", study.seeds[0], **options)
-        curves[method] = pd.read_json(done.folder.curves.path, lines=True)
+def train_more(
+    fixed: dict[str, Architecture], runner: Runner, searches: dict[str, Done]
+) -> dict[str, Done]:
+    """The first seed's winners train again without the validation images, for held-out curves."""
+    recipe = {"batch_size": FIXED_RECIPE.batch_size, "schedule": FIXED_RECIPE.schedule}
+    done = {name: runner.run(nas_jax.train, name, arch=x, **recipe) for name, x in fixed.items()}
+    for method in searches.keys() & WITH_CURVES * (runner.seed == runner.study.seeds[0]):
+        name, source = f"{method}_curves", searches[method].folder.path
+        done[name] = runner.run(nas_jax.train, name, from_run=source, curves=True)
+    return done
+
+
+def plot_curves(study: Study, data: Data, trained: dict[str, Done]) -> None:
+    curves = {x: pd.read_json(done.folder.curves.path, lines=True) for x, done in trained.items()}
     with plot(study.workdir / f"{data.name}_curves", 2) as panels:
         for axes, figure in zip(panels, ("accuracy", "loss"), strict=True):
             axes.set(title=data.name, xlabel="epoch", ylabel=figure)
@@ -109,17 +117,10 @@ def main() -> None:
         papers.print_plan(job for data in datasets for job in plan(study, fixed, data))
         return
 
-    results: Results = {}
-    recipe = {"batch_size": FIXED_RECIPE.batch_size, "schedule": FIXED_RECIPE.schedule}
+    results = study.run_all(datasets, functools.partial(train_more, fixed))
     for data in datasets:
-        results |= study.search(data)
-        for name, network in fixed.items():
-            results[data.name, name] = [
-                study.run(nas_jax.train, data, name, seed, arch=network, **recipe)
-                for seed in study.seeds
-            ]
-        if set(searchers) & set(WITH_CURVES):
-            plot_curves(study, data, results)
+        if shown := [method for method in WITH_CURVES if method in searchers]:
+            plot_curves(study, data, {x: results.pop((data.name, f"{x}_curves"))[0] for x in shown})
         for done in results.get((data.name, "fmcgep"), [])[:1]:
             plot_generations(workdir / f"{data.name}_generations", data.name, done)
     write_accuracies(study, results)

@@ -13,7 +13,6 @@ import numpy as np
 from experiments import papers
 from experiments.outputs import write_table
 from experiments.search_study import (
-    Results,
     Scale,
     Study,
     chosen_scale,
@@ -39,18 +38,18 @@ def main() -> None:
         papers.print_plan(job for data in datasets for job in study.plan(data, TRIALS_PER_AGENT))
         return
 
-    results: Results = {}
-    for data in datasets:
-        results |= study.search(data)
-    errors, times = [], []
+    results, errors, times = study.run_all(datasets), [], []
     for (name, method), done in results.items():
-        hours = np.array([folder.standing().search_seconds for folder, _ in done], float) / 3600
+        # Of a worker, since a search on a shared pool also waits for the others.
+        hours = (
+            np.array([sum(x.seconds for x in folder.trials.read()) for folder, _ in done]) / 3600
+        )
         figures = {"least": hours.min(), "mean": hours.mean(), "most": hours.max()}
         row = {"data": name, "method": method}
         errors.append(row | scores(done))
         times.append(
             row
-            | {f"{word} hours": f"{value:.3f}" for word, value in figures.items()}
+            | {f"{word} worker hours": f"{value:.3f}" for word, value in figures.items()}
             | {"device": done[0].outcome.device}
         )
     write_table(workdir / "errors", errors)

@@ -5,16 +5,21 @@ import math
 import re
 import statistics
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from absl import app, flags
 
-from nas_jax import InputError, RunError
+from nas_jax import InputError, RunError, SharedPool
 from nas_jax.architecture import Candidate, Shape, lay_out
 from nas_jax.data import as_images, read, split
+from nas_jax.progress import to_stderr
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 PRESET = flags.DEFINE_enum("preset", "cpu", ["paper", "cpu"], "The full protocol, or a small one.")
 DATASETS = flags.DEFINE_list("datasets", None, "Names or paths; by default the paper's.")
@@ -26,6 +31,12 @@ DATA_DIR = flags.DEFINE_string("data_dir", ".", "NAME.npz and .amat files here a
 EPOCHS = flags.DEFINE_float("epochs", None, "Of a full training, in place of the preset's.", 1e-3)
 PLATFORM = flags.DEFINE_enum("platform", None, ["cpu", "gpu", "tpu"], "By default the best found.")
 PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of training.")
+WORKERS = flags.DEFINE_integer("workers", None, "Of the one pool; by default as many as fit.", 1)
+RAY_ADDRESS = flags.DEFINE_string("ray_address", None, "local, auto or HOST:PORT.")
+PARALLEL = flags.DEFINE_integer(
+    "parallel", None, "Runs at once; by default the workers and one.", 1
+)
+MIRROR = flags.DEFINE_string("mirror", None, "A URL, under which each run folder is copied.")
 
 PUBLISHED_VARIANTS = {
     "mnist_rd": "mnist_all_rotation_normalized_float_train_valid.amat",
@@ -69,12 +80,17 @@ class Data:
     def __init__(self, given: str, cpu_images: int) -> None:
         self._given, self._is_small = given, PRESET.value == "cpu"
         self._most = cpu_images if self._is_small else sys.maxsize
-        self.source = _source(given)
+        self.source, self._reading = _source(given), threading.Lock()
         is_made = self.source.startswith("regenerated_")
         self.name = self.source.partition(":")[0] if is_made else safe_name(Path(given).stem)
 
-    @functools.cached_property
+    @property
     def arrays(self) -> dict[str, Any]:
+        with self._reading:  # once, though many runs ask
+            return self._arrays
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, Any]:
         side = CATALOGUE[self.source][0][0] if self.source in UNEVEN_SIZES else None
         data = split(read(self.source, side), 0, lambda note: print(note, file=sys.stderr))
         side = CPU_SIDE if self._is_small and max(data.image_size) > CPU_SIDE else None
@@ -145,6 +161,24 @@ def workdir(script: str) -> Path:
     return Path(WORKDIR.value or f"runs/{script}/{PRESET.value}").expanduser()
 
 
+def side_by_side(run: Callable[[SharedPool, T], R], items: Iterable[T]) -> list[R]:
+    """On one pool, which no single population could fill."""
+    pool = SharedPool(workers=WORKERS.value, platform=PLATFORM.value, ray_address=RAY_ADDRESS.value)
+    with pool:
+        return pool.map(functools.partial(run, pool), items, PARALLEL.value)
+
+
+def run_options(pool: SharedPool, workdir: Path, name: str) -> dict[str, Any]:
+    """Those of the run in the folder `name`, under the script's `workdir`."""
+    return {
+        "pool": pool,
+        "workdir": workdir / name,
+        "precision": PRECISION.value,
+        "mirror": MIRROR.value and f"{MIRROR.value.rstrip('/')}/{name}",
+        "progress": lambda line: to_stderr(f"{name}: {line}"),
+    }
+
+
 def safe_name(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)
 
@@ -173,6 +207,9 @@ def run(main: Callable[[], None]) -> None:
         except (InputError, RunError) as error:
             print(error, file=sys.stderr)
             return 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt:
+            print("Interrupted; the same command resumes", file=sys.stderr)
+            return 130
         return 0
 
     app.run(guarded)

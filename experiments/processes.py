@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -19,8 +19,12 @@ class Timed(NamedTuple):
     output: str
 
 
-def timed(*commands: Sequence[str], environment: Mapping[str, str] | None = None) -> Timed:
-    """Runs the commands side by side. Needs Linux."""
+def timed(
+    *commands: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    watch: Callable[[int], None] | None = None,
+) -> Timed:
+    """Runs the commands side by side. `watch` is told each sample of memory. Needs Linux."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
         cold = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
         variables = {**os.environ, **cold, **(environment or {})}
@@ -29,7 +33,9 @@ def timed(*commands: Sequence[str], environment: Mapping[str, str] | None = None
         started = [psutil.Popen(command, env=variables, stdout=output) for command in commands]
         for process in started:
             while process.poll() is None:
-                peak = max(peak, sum(map(_resident_bytes, started)))
+                peak = max(peak, resident := sum(map(_resident_bytes, started)))
+                if watch:
+                    watch(resident)
                 with contextlib.suppress(psutil.TimeoutExpired):
                     process.wait(SAMPLE_SECONDS)
         seconds = time.monotonic() - began

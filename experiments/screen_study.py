@@ -15,9 +15,9 @@ from absl import app, flags
 from msgspec.structs import replace
 
 from experiments.sweep import train_each
+from nas_jax import SharedPool
 from nas_jax.architecture import Candidate, parse
 from nas_jax.data import read, split
-from nas_jax.options import RunOptions
 from nas_jax.runs.messages import Trial
 from nas_jax.searchers import modern_space
 from nas_jax.searchers.screen import Screen
@@ -41,10 +41,11 @@ def main(_: list[str]) -> None:
         Trial(Candidate(parse(NETWORK), x, data.image_size), IMAGES // x.batch_size)
         for x in sorted(recipes, key=lambda x: (x.optimizer, x.batch_size))
     ]
-    errors = {
-        trial.candidate.recipe: 1 - (result.validation_accuracy or 0)
-        for trial, result in train_each(trials, data, RunOptions(seed=SEED.value))
-    }
+    with SharedPool() as pool:
+        errors = {
+            trial.candidate.recipe: 1 - (result.validation_accuracy or 0)
+            for trial, result in train_each(trials, data, pool, SEED.value)
+        }
     least, later = min(errors.values()), recipes[LEARNED_FROM:]
     learned = Screen().learn([(recipe, errors[recipe]) for recipe in recipes[:LEARNED_FROM]])
     kinds = {

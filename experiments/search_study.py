@@ -1,7 +1,7 @@
 """A search paper's runs: its method and each rival, on one space, with equally many trainings."""
 
 import dataclasses
-import sys
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import nas_jax
 from experiments import papers
 from experiments.outputs import interval, write_table
 from experiments.papers import Data
+from nas_jax import SharedPool
 from nas_jax.architecture import Shape
 from nas_jax.options import search_options
 from nas_jax.runs import methods
@@ -43,6 +44,21 @@ class Done(NamedTuple):
 
 Results = dict[tuple[str, str], list[Done]]
 """By data set and method, in the order of the seeds."""
+
+
+class Runner(NamedTuple):
+    """Of one data set and seed."""
+
+    study: "Study"
+    pool: SharedPool
+    data: Data
+    seed: int
+
+    def run(self, verb: Callable[..., Outcome], name: str, **options: Any) -> Done:
+        place = f"{self.data.name}/{papers.safe_name(name)}/{self.seed}"
+        options |= papers.run_options(self.pool, self.study.workdir, place)
+        outcome = verb(self.data.arrays, seed=self.seed, epochs=self.study.scale.epochs, **options)
+        return Done(Folder(options["workdir"]), outcome)
 
 
 def chosen_scale(space: str, small: Scale) -> Scale:
@@ -80,31 +96,34 @@ class Study:
             )
             yield description, len(self.seeds) * (trials + 1), len(self.seeds) * cost
 
-    def search(self, data: Data) -> Results:
-        results: Results = {(data.name, method): [] for method in self.searchers}
-        for seed in self.seeds:
-            trials = self.scale.population * (1 + self.scale.iterations)
-            for method in sorted(self.searchers, key=lambda name: name != self.lead):
-                is_lead = method == self.lead
-                length = (
-                    {"iterations": self.scale.iterations} if is_lead else {"max_trials": trials}
-                )
-                done = self.run(
-                    nas_jax.search, data, method, seed, **self._options(method), **length
-                )
-                results[data.name, method].append(done)
-                if is_lead and done.outcome.search:
-                    trials = done.outcome.search.trials
+    def run_all(
+        self,
+        datasets: list[Data],
+        more: Callable[[Runner, dict[str, Done]], dict[str, Done]] = lambda *_: {},
+    ) -> Results:
+        """Every data set and seed side by side. `more` adds trainings to each one's searches."""
+
+        def run_one(pool: SharedPool, case: tuple[Data, int]) -> dict[str, Done]:
+            runner = Runner(self, pool, *case)
+            searches = self._search(runner)
+            return searches | more(runner, searches)
+
+        cases, results = list(itertools.product(datasets, self.seeds)), Results()
+        for (data, _), found in zip(cases, papers.side_by_side(run_one, cases), strict=True):
+            for method, done in found.items():
+                results.setdefault((data.name, method), []).append(done)
         return results
 
-    def run(
-        self, verb: Callable[..., Outcome], data: Data, name: str, seed: int, **options: Any
-    ) -> Done:
-        path = self.workdir / data.name / papers.safe_name(name) / str(seed)
-        print(f"\n{path}", file=sys.stderr)
-        machine = {"platform": papers.PLATFORM.value, "precision": papers.PRECISION.value}
-        options |= {"seed": seed, "epochs": self.scale.epochs} | machine
-        return Done(Folder(path), verb(data.arrays, workdir=path, **options))
+    def _search(self, runner: Runner) -> dict[str, Done]:
+        """The paper's method goes first, and so sets its rivals' number of trainings."""
+        trials, found = self.scale.population * (1 + self.scale.iterations), {}
+        for method in sorted(self.searchers, key=lambda name: name != self.lead):
+            is_lead = method == self.lead
+            length = {"iterations": self.scale.iterations} if is_lead else {"max_trials": trials}
+            found[method] = runner.run(nas_jax.search, method, **self._options(method), **length)
+            if is_lead and (search := found[method].outcome.search):
+                trials = search.trials
+        return {method: found[method] for method in self.searchers}
 
     def _options(self, method: str) -> dict[str, Any]:
         is_own = method == OWN_SPACE

@@ -135,7 +135,7 @@ def images_of(
     """The source's training images, of which `held` are for validation and as many for testing."""
     images, labels = _training_images(source) if source else _made_up(channels)
     images, labels = (
-        as_images(images[:most], "the data", (side, side) if side else None),
+        np.asarray(as_images(images[:most], "the data", (side, side) if side else None)),
         labels[:most],
     )
     parts = {"val": slice(held), "test": slice(held, 2 * held), "train": slice(2 * held, None)}

@@ -16,9 +16,9 @@ from absl import app, flags
 from scipy import stats
 
 from experiments.sweep import train_each
+from nas_jax import SharedPool
 from nas_jax.architecture import Candidate, to_text
 from nas_jax.data import Dataset, read, split
-from nas_jax.options import RunOptions
 from nas_jax.runs.messages import Trial
 from nas_jax.searchers import compact_space
 
@@ -41,8 +41,8 @@ def logged() -> dict[str, dict[str, float]]:
 
 
 def train_all(trials: list[Trial], data: Dataset) -> None:
-    with Path(LOG.value).open("a", buffering=1) as log:
-        for trial, result in train_each(trials, data, RunOptions(seed=SEED.value)):
+    with Path(LOG.value).open("a", buffering=1) as log, SharedPool() as pool:
+        for trial, result in train_each(trials, data, pool, SEED.value):
             row = {
                 "key": key_of(trial),
                 "architecture": to_text(trial.candidate.architecture),

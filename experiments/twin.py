@@ -59,7 +59,7 @@ class Twin:
         torch.backends.cudnn.benchmark = True
         twin = cls(*starting_point(architecture, data, seed), data.scale.moments, device)
         settings = recipe.optimizer, recipe.learning_rate, recipe.weight_decay
-        twin.prepare(data.images, data.labels, *settings)
+        twin.prepare(np.asarray(data.images), data.labels, *settings)
         return twin
 
     def prepare(

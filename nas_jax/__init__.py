@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nas_jax.architecture import Architecture
     from nas_jax.estimator import ImageClassifier
     from nas_jax.model import Model
+    from nas_jax.runs.shared_pool import SharedPool
 
 __all__ = [
     "Architecture",
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "Model",
     "RunError",
+    "SharedPool",
     "calibrate",
     "evaluate",
     "export_model",
@@ -42,6 +44,7 @@ _LAZY = {
     "Architecture": "nas_jax.architecture",
     "ImageClassifier": "nas_jax.estimator",
     "Model": "nas_jax.model",
+    "SharedPool": "nas_jax.runs.shared_pool",
 }
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,9 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from nas_jax import stopping
 from nas_jax.checking import checked
 from nas_jax.errors import InputError, RunError
-from nas_jax.options import DataOptions, ExportOptions, GradeOptions, TrainOptions, search_options
+from nas_jax.options import (
+    DataOptions,
+    ExportOptions,
+    GradeOptions,
+    RunOptions,
+    SearchOptions,
+    TrainOptions,
+    search_options,
+)
+from nas_jax.progress import to_stderr
 
 # JAX is imported inside each verb, so that help and misspelt options do not wait for it.
 if TYPE_CHECKING:
@@ -25,20 +34,19 @@ if TYPE_CHECKING:
     from nas_jax.grading import Assessment
     from nas_jax.model import Evaluation, Model, Predictions
     from nas_jax.runs.context import Context
+    from nas_jax.runs.launch import Launched
     from nas_jax.runs.observations import Calibration
     from nas_jax.runs.records import Outcome
+    from nas_jax.runs.shared_pool import SharedPool
 
 PathLike = str | os.PathLike[str]
-
-
-def to_stderr(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def search(
     data: Source = "digits",
     *,
     workdir: PathLike,
+    pool: SharedPool | None = None,
     progress: Callable[[str], None] | None = to_stderr,
     **options: Any,
 ) -> Outcome:
@@ -51,10 +59,7 @@ def search(
     started, (settings, own) = time.monotonic(), search_options(options)
     settings.seconds()
 
-    from nas_jax.runs import launch
-
-    # First, so that the worker starts up while this process imports JAX and reads the data.
-    with launch.Launched(launch.Setup(settings.platform)) as worker:
+    with _workers(settings, pool) as workers:
         from nas_jax.architecture import Recipe
         from nas_jax.runs import methods
         from nas_jax.runs import search as searching
@@ -64,7 +69,7 @@ def search(
         method = methods.choose(settings, own)
         changed_recipe(Recipe(), settings)
         with (
-            open_run(data, workdir, settings, worker, progress, started) as context,
+            open_run(data, workdir, settings, workers, progress, started) as context,
             _reported(context),
         ):
             return searching.search(context, settings, method)
@@ -76,6 +81,7 @@ def train(
     workdir: PathLike,
     arch: PathLike | Architecture | None = None,
     from_run: PathLike | None = None,
+    pool: SharedPool | None = None,
     progress: Callable[[str], None] | None = to_stderr,
     **options: Any,
 ) -> Outcome:
@@ -85,9 +91,7 @@ def train(
     """
     started, settings = time.monotonic(), checked(options, TrainOptions)
 
-    from nas_jax.runs import launch
-
-    with launch.Launched(launch.training_setup(settings)) as worker:
+    with _workers(settings, pool) as workers:
         from nas_jax.architecture import Recipe
         from nas_jax.runs import training
         from nas_jax.runs.context import open_run
@@ -109,10 +113,43 @@ def train(
         architecture = changed_head(architecture, settings)
         fits = functools.partial(training.require_fit, architecture, recipe)
         with (
-            open_run(data, workdir, settings, worker, progress, started, fits) as context,
+            open_run(data, workdir, settings, workers, progress, started, fits) as context,
             _reported(context),
         ):
             return training.train(context, architecture, recipe, settings.curves)
+
+
+@contextlib.contextmanager
+def _workers(
+    settings: RunOptions, pool: SharedPool | None
+) -> Iterator[Launched | SharedPool | None]:
+    """A local worker starts first of all, while this process imports JAX and reads the data."""
+    from nas_jax.runs import launch
+
+    is_search = isinstance(settings, SearchOptions)
+    with stopping.on_signals():
+        if pool is not None:
+            _require_shareable(settings, pool)
+        if pool or settings.ray_address:
+            yield pool
+            return
+        setup = launch.Setup(settings.platform) if is_search else launch.training_setup(settings)
+        with launch.Launched(setup) as worker:
+            yield worker
+
+
+def _require_shareable(settings: RunOptions, pool: object) -> None:
+    from nas_jax.runs.shared_pool import SharedPool
+
+    if not isinstance(pool, SharedPool):
+        raise InputError(f"pool must be a nas_jax.SharedPool, not {type(pool).__name__}")
+    for name in "workers", "platform", "ray_address", "devices":
+        if getattr(settings, name, None):
+            raise InputError(f"{name} does not go with a shared pool, which has its own workers")
+    if isinstance(settings, SearchOptions) and (
+        settings.time_budget or not (settings.max_trials or settings.iterations or settings.preset)
+    ):
+        raise InputError("time means little on a shared pool: give max_trials, and no time_budget")
 
 
 @contextlib.contextmanager

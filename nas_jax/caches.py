@@ -1,6 +1,10 @@
-"""The user's own cache folder."""
+"""The user's own cache folder, and scratch files that must not outlive their use."""
 
+import contextlib
+import fcntl
 import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -15,3 +19,17 @@ def private_cache(name: str) -> Path | None:
     except OSError:
         return None
     return folder if status.st_uid == os.getuid() and status.st_mode & 0o722 == 0o700 else None
+
+
+def mark_in_use(descriptor: int) -> None:
+    """Until the file or folder is closed, or this process ends."""
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def drop_abandoned(paths: Iterable[Path]) -> None:
+    """Deletes those that nothing marks as in use, which killed processes have left."""
+    for path in paths:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)

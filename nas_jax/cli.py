@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import io
 import os
 import sys
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 from absl import flags
 
-from nas_jax import api
+from nas_jax import api, stopping
 from nas_jax.checking import require_known
 from nas_jax.errors import InputError, RunError
 from nas_jax.files import json_text
@@ -33,6 +35,7 @@ SKIP = {"skip_bad": SKIP_BAD}
 WORKDIR = {"workdir": "the run's folder; the same command on it resumes"}
 MODEL = {"model": "a model's folder, or the run folder that holds it"}
 NOTABLE_GAP = 0.01
+RESUMING = "the same command resumes a search or a training"
 SWITCHES = ("json", "curves", "balance", "skip_bad")
 
 
@@ -241,7 +244,8 @@ def _answer(arguments: Sequence[str]) -> Iterable[str]:
     require_known("verb", name, VERBS)
     if {"-h", "--help"} & set(rest):
         return [_usage(name)]
-    answer = VERBS[name].run(**_parse(VERBS[name], rest))
+    with contextlib.redirect_stdout(sys.stderr):  # where Ray, or a user's own method, prints
+        answer = VERBS[name].run(**_parse(VERBS[name], rest))
     return [answer] if isinstance(answer, str) else answer
 
 
@@ -250,14 +254,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as in our files
     try:
-        for text in _answer(sys.argv[1:] if arguments is None else arguments):
-            print(text, flush=True)
+        with stopping.on_signals():
+            for text in _answer(sys.argv[1:] if arguments is None else arguments):
+                print(text, flush=True)
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, RunError, OSError) as error:
-        api.to_stderr(f"nas-jax: {error}")
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        api.to_stderr(f"nas-jax: {error}{f'. Once there is room, {RESUMING}' * is_full}")
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        api.to_stderr("nas-jax: interrupted; the same command resumes a search or a training")
-        return 130
+    except (KeyboardInterrupt, stopping.Terminated) as stop:
+        api.to_stderr(f"nas-jax: interrupted; {RESUMING}")
+        return getattr(stop, "code", 130)
     return 0

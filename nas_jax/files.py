@@ -21,11 +21,15 @@ def write_atomically(path: Path, content: bytes) -> None:
     """After a kill or a full disk, `path` holds the old content or the new, never a part."""
     partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(exist_ok=True)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    partial.unlink(missing_ok=True)  # it might be a link to any other file
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def json_text(value: Any) -> str:
@@ -66,8 +70,8 @@ class Log(Generic[T]):
 
     def mend(self) -> None:
         """Drops a torn line, so that the next does not join it."""
-        if self.path.exists():
-            os.truncate(self.path, len(self._whole_lines()))
+        if self.path.exists() and (whole := len(self._whole_lines())) < self.path.stat().st_size:
+            os.truncate(self.path, whole)
 
     def append(self, value: T) -> None:
         fields = dict.fromkeys(self._leading) | msgspec.to_builtins(value)

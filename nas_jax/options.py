@@ -89,6 +89,10 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
         Literal["float32", "bfloat16"] | None,
         _help("of training: float32 (the default on a CPU) or bfloat16"),
     ] = None
+    ray_address: Annotated[str | None, _help("run on Ray: local, auto or HOST:PORT")] = None
+    mirror: Annotated[
+        str | None, _help("a URL, such as s3://bucket/run, that keeps a copy to resume from")
+    ] = None
 
 
 class SearchOptions(RunOptions, frozen=True, kw_only=True):

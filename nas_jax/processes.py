@@ -1,9 +1,13 @@
-"""The cores that this process may use, and its children."""
+"""The cores and the memory that this process may use, and its children."""
 
+import contextlib
 import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def cores() -> int:
@@ -11,6 +15,19 @@ def cores() -> int:
     import joblib  # which a decoding process need not wait for
 
     return int(joblib.cpu_count())
+
+
+def memory() -> int:
+    """Bytes, under a container's or a Slurm job's limit too."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # versions 1 and 2
+        own = Path(group.lstrip("/"))
+        for level in own, *own.parents:
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int((GROUPS / controller / level / name).read_text()))
+    return min(limits)
 
 
 def start_module(

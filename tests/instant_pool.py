@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from msgspec.structs import replace
 
-from nas_jax.runs import context, final, launch
+from nas_jax.runs import context, final, launch, sites
 from nas_jax.runs.messages import Advanced, Fitted, Ready, Result, Test, Tested
 
 
@@ -35,8 +35,11 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
     world = types.SimpleNamespace(jobs=[], setups=[], now=0.0)
 
     class InstantPool:
-        def __init__(self, setups):
+        def __init__(self, setups, *_):
             self.arrange(setups)
+
+        def reach(self):
+            return None
 
         def __enter__(self):
             return self
@@ -58,7 +61,7 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
         def is_warm(self, program):
             return False
 
-        def submit(self, key, make_job, refresh=True, program=None):
+        def submit(self, key, make_job, refresh=True, program=None, cost=None):
             world.jobs.append(job := make_job())
             seconds, events = (0.5, [tested(job)]) if isinstance(job, Test) else fitted(job)
             self.running.append((world.now + seconds, key, events))
@@ -90,7 +93,7 @@ def install(monkeypatch, score=made_up_score, found=None, pace=lambda _: 0.02):
 
     clock = types.SimpleNamespace(monotonic=lambda: world.now)
     monkeypatch.setattr(launch, "Launched", contextlib.nullcontext)
-    monkeypatch.setattr(context, "Pool", InstantPool)
+    monkeypatch.setattr(sites, "Pool", InstantPool)
     monkeypatch.setattr(context, "time", clock)
     monkeypatch.setattr(final, "Model", types.SimpleNamespace(load=made_up_model))
     monkeypatch.setattr("nas_jax.api.time", clock)

@@ -5,13 +5,12 @@ import io
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import safetensors.numpy
 
@@ -19,38 +18,9 @@ import nas_jax
 from nas_jax import InputError
 from nas_jax.architecture import parse, to_json
 from nas_jax.cli import main
+from tests.commands import logged, result_of, run, scores_of, signal_when
 
-COMMAND = sys.executable, "-m", "nas_jax"
 SEARCH = "search", "--max_trials=4", "--trial_epochs=2", "--epochs=6"
-
-
-def run(*arguments):
-    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done
-
-
-def result_of(workdir):
-    return json.loads((workdir / "result.json").read_text())
-
-
-def scores_of(workdir):
-    trials = map(json.loads, (workdir / "trials.jsonl").read_text().splitlines())
-    return sorted((t["id"], t["architecture"], t["validation_loss"]) for t in trials)
-
-
-def kill_when(arguments, is_time):
-    """Kills only the driver, and checks that its workers follow."""
-    process = psutil.Popen([*COMMAND, *arguments])
-    while not is_time():
-        assert process.poll() is None
-        time.sleep(0.02)
-    workers = process.children()
-    process.kill()
-    process.wait()
-    _, alive = psutil.wait_procs(workers, timeout=3)
-    assert workers
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
 
 
 @pytest.fixture(scope="module")
@@ -95,9 +65,9 @@ def test_a_search_reports_and_saves_its_model(searched, capsys):
 
 
 def test_a_killed_search_resumes_on_one_worker_to_the_same_weights(searched, tmp_path):
-    log = tmp_path / "before" / "trials.jsonl"
-    kill_when([*SEARCH, f"--workdir={log.parent}"], lambda: log.exists() and log.stat().st_size)
-    moved = log.parent.rename(tmp_path / "after")
+    before = tmp_path / "before"
+    signal_when([*SEARCH, f"--workdir={before}"], lambda: logged(before), signal.SIGKILL)
+    moved = before.rename(tmp_path / "after")
     assert "Resuming" in run(*SEARCH, f"--workdir={moved}", "--workers=1").stderr
     assert scores_of(moved) == scores_of(searched[0])
     assert result_of(moved)["weights_digest"] == result_of(searched[0])["weights_digest"]
@@ -137,7 +107,8 @@ def test_a_killed_or_extended_training_ends_with_the_same_weights(tmp_path):
     ]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     checkpoint = broken / "weights" / "checkpoint.safetensors"
-    kill_when([*flags, f"--workdir={broken}", "--epochs=100000"], checkpoint.exists)
+    endless = *flags, f"--workdir={broken}", "--epochs=100000"
+    signal_when(endless, checkpoint.exists, signal.SIGKILL)
     done = int(safetensors.numpy.load_file(checkpoint)["step"])  # which the machine's speed decides
     assert "Resuming" in run(*flags, f"--workdir={broken}", f"--max_steps={done + 500}").stderr
     for workdir in broken, whole:

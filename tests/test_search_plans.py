@@ -76,9 +76,9 @@ def test_each_accelerator_gets_a_worker_and_the_final_training_gets_all(monkeypa
 def test_workers_share_a_gpu_as_far_as_cores_and_memory_allow(
     monkeypatch, tmp_path, gibibytes, workers
 ):
-    world = instant_pool.install(monkeypatch, found=Ready("gpu", "a GPU", 1, gibibytes * 2**30))
+    found = Ready("gpu", "a GPU", 1, gibibytes * 2**30, 2**40)
+    world = instant_pool.install(monkeypatch, found=found)
     monkeypatch.setattr("nas_jax.runs.machine.cores", lambda: 3)
-    monkeypatch.setattr("nas_jax.runs.machine._host_memory", lambda: 2**40)
     search(tmp_path, max_trials=30, workers=None)
     assert world.setups[1] == [Setup(shares_gpu=workers > 1)] * workers
     assert not world.setups[-1][0].shares_gpu

@@ -84,7 +84,7 @@ def test_a_fault_stays_with_its_job(job):
 
         workers.submit("killed twice", lambda: job(steps=10**9))
         assert last_event(workers, kills=2) == Failed(
-            "crashed", "its worker died twice, last with signal 9"
+            "crashed", "2 workers ended on it; the last died with signal 9"
         )
 
         workers.submit("killed once", lambda: job(steps=3000))
@@ -92,6 +92,29 @@ def test_a_fault_stays_with_its_job(job):
         assert isinstance(event, Fitted)
         assert event.results[0].steps == 3000
     assert not psutil.Process().children()
+
+
+def test_a_worker_that_hangs_or_runs_out_of_memory_is_tried_once_more(job, monkeypatch):
+    monkeypatch.setattr(launch, "STALLED_SECONDS", 3.0)
+    said = []
+    with pool.Pool([Setup("cpu")], say=said.append) as workers:
+        workers.describe()
+        for child in psutil.Process().children():
+            child.suspend()
+        workers.submit("stopped", lambda: job())
+        assert isinstance(last_event(workers), Fitted)
+        assert said == ["A worker hung for 3 s, so its job runs again"]
+
+        workers.submit("greedy", lambda: job("pad_channels(16000000) F16000000"))
+        event = last_event(workers)
+        assert (event.status, len(said), "MemoryError" in event.error) == ("crashed", 2, True)
+
+        workers.describe()
+        monkeypatch.setattr(launch, "SILENT_SECONDS", 0.1)
+        workers.submit("busy and silent", lambda: job("C9k3 C9k3 C9k3 F9"))
+        while len(said) == 2:
+            assert not workers.wait(1)
+        assert said[-1] == "A worker hung for 0 s, so its job runs again"
 
 
 def test_a_worker_sees_one_of_the_gpus_that_the_user_chose(monkeypatch):

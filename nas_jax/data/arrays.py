@@ -1,5 +1,6 @@
 """Checks named arrays, from memory or from NumPy's files."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nas_jax.data import stored
 from nas_jax.data.given import SPLITS, Given
 from nas_jax.data.labels import as_class_names, as_labels, name_labels
 from nas_jax.data.notes import Note, quoted
@@ -25,12 +27,36 @@ _MENTIONS = {"val": r"val(id|idation)?(?![a-z])", "test": r"test"}
 _GROUP_KEYS = tuple(f"groups of {split}" for split in SPLITS)
 
 
+class Archive(np.lib.npyio.NpzFile):
+    """An `.npz` file, whose large arrays are unpacked to disk and not into memory."""
+
+    def __getitem__(self, key: str) -> Any:
+        if not self.zip or f"{key}.npy" not in self.zip.namelist():
+            return super().__getitem__(key)
+        with self.zip.open(f"{key}.npy") as member:
+            if np.lib.format.read_magic(member) != (1, 0):
+                return super().__getitem__(key)
+            shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(member)
+            needed = math.prod(shape) * dtype.itemsize
+            is_images = len(shape) > 2 and dtype.kind in "buif" and not is_by_column
+            if not is_images or needed <= stored.MOST_IN_MEMORY:
+                return super().__getitem__(key)
+            if member.tell() + needed != self.zip.getinfo(member.name).file_size:
+                raise ValueError(f"the length of {key} is not that of its shape, {shape}")
+            row_bytes = needed // shape[0]
+            length = row_bytes * max(stored.CHUNK_VALUES // row_bytes, 1)
+            blocks = iter(lambda: member.read(length), b"")
+            parts = (np.frombuffer(block, dtype).reshape(-1, *shape[1:]) for block in blocks)
+            return stored.fill(stored.blank(shape, dtype), parts)
+
+
 def read_numpy(path: Path, group: str | None) -> Mapping[str, Any]:
     try:
         if path.suffix.lower() == ".npy":  # mapped, so that prediction need not hold it all
             return {"x_train": np.lib.format.open_memmap(path, "r")}
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
+            loaded = loaded if isinstance(loaded, np.ndarray) else Archive(file)
             return {"x_train": loaded} if isinstance(loaded, np.ndarray) else known(loaded, group)
     except InputError:
         raise

@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from nas_jax.data import stored
+from nas_jax.data.stored import CHUNK_VALUES, Pixels
 from nas_jax.errors import InputError
 
-CHUNK_VALUES = 2**22
 # Between bytes and the range 0 to 1, or words and bytes, the factor is over 250.
 SCALE_MISMATCH = 50
 RARE_SHARE = 0.5
@@ -41,7 +42,7 @@ class PixelScale(msgspec.Struct, frozen=True):
         return white_of(self.highest_peak, np.dtype(self.dtype))
 
     @classmethod
-    def measure(cls, images: np.ndarray, rows: np.ndarray) -> "PixelScale":
+    def measure(cls, images: Pixels, rows: np.ndarray) -> "PixelScale":
         """The moments come from an even sample of the rows, and the peaks from all of them."""
         step = max(len(rows) * math.prod(images.shape[1:]) // CHUNK_VALUES, 1)
         sample = images[rows[::step]].reshape(-1, images.shape[-1]).T.astype(float, order="C")
@@ -55,7 +56,7 @@ class PixelScale(msgspec.Struct, frozen=True):
             float(sample.min()),
         )
 
-    def require_match(self, images: np.ndarray, name: str) -> None:
+    def require_match(self, images: Pixels, name: str) -> None:
         """Catches pixels divided by 255 on one side only, which would silently score badly."""
         peaks = _peaks(images, np.arange(len(images)))
         too_bright = np.median(peaks) > SCALE_MISMATCH * self.highest_peak > 0
@@ -72,11 +73,11 @@ class PixelScale(msgspec.Struct, frozen=True):
 class Dataset:
     """Images of one size, their labels, and the rows that make up each split.
 
-    `images` is (count, height, width, channels) of uint8, uint16 or float32. It may be a memory
-    map, so read it a chunk of rows at a time.
+    `images` is (count, height, width, channels) of uint8, uint16 or float32. It may be larger
+    than memory, so read it a chunk of rows at a time.
     """
 
-    images: np.ndarray
+    images: Pixels
     labels: np.ndarray
     fingerprints: np.ndarray
     train: np.ndarray
@@ -125,22 +126,25 @@ class Dataset:
         return digest.hexdigest()[:16]
 
     def share(self, folder: Path) -> None:
-        """Writes what training needs where other processes can map it into memory."""
+        """Writes what training needs where other processes can read it."""
         folder.mkdir(parents=True)
         for name in _ARRAYS:
             np.save(folder / f"{name}.npy", getattr(self, name))
-        (folder / "rest.json").write_bytes(msgspec.json.encode([self.class_names, self.scale]))
+        stored.save(self.images, folder / "images.pixels")
+        rest = self.class_names, self.scale, self.images.shape
+        (folder / "rest.json").write_bytes(msgspec.json.encode(rest))
 
     @classmethod
     def shared(cls, folder: Path) -> "Dataset":
-        names, scale = msgspec.json.decode(
-            (folder / "rest.json").read_bytes(), type=tuple[tuple[str, ...], PixelScale]
+        names, scale, shape = msgspec.json.decode(
+            (folder / "rest.json").read_bytes(), type=tuple[tuple[str, ...], PixelScale, list[int]]
         )
+        images = stored.opened(folder / "images.pixels", shape, scale.dtype)
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in _ARRAYS}
-        return cls(**arrays, class_names=names, scale=scale)
+        return cls(images, **arrays, class_names=names, scale=scale)
 
 
-_ARRAYS = ("images", "labels", "fingerprints", "train", "validation", "test")
+_ARRAYS = ("labels", "fingerprints", "train", "validation", "test")
 
 
 def white_of(peak: float, dtype: np.dtype) -> float:
@@ -165,14 +169,12 @@ def class_weights(labels: np.ndarray) -> np.ndarray:
     return weights
 
 
-def chunks(
-    images: np.ndarray, rows: np.ndarray, values: int = CHUNK_VALUES
-) -> Iterator[np.ndarray]:
+def chunks(images: Pixels, rows: np.ndarray, values: int = CHUNK_VALUES) -> Iterator[np.ndarray]:
     size = max(values // math.prod(images.shape[1:]), 1)
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def _peaks(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _peaks(images: Pixels, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([np.abs(images[chunk]).max((1, 2, 3)) for chunk in chunks(images, rows)])
 
 
@@ -186,5 +188,6 @@ def fingerprint(image: np.ndarray, of_bytes: bool) -> int:
     return int.from_bytes(digest.digest()[:8], "little")
 
 
-def fingerprints(images: np.ndarray, of_bytes: bool = False) -> np.ndarray:
-    return np.fromiter((fingerprint(x, of_bytes) for x in np.asarray(images)), "<u8", len(images))
+def fingerprints(images: Pixels, of_bytes: bool = False) -> np.ndarray:
+    each = (fingerprint(image, of_bytes) for part in stored.in_parts(images) for image in part)
+    return np.fromiter(each, "<u8", len(images))

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nas_jax.data import stored
 from nas_jax.data.dataset import fingerprints
 from nas_jax.data.image_cache import Loaded
 from nas_jax.data.notes import Note
+from nas_jax.data.stored import Pixels
 from nas_jax.errors import InputError
 
 SPLITS = ("train", "val", "test")
@@ -17,7 +19,7 @@ NO_LABELS = "no image has a label: put each class in a folder of its own, or giv
 class Given(NamedTuple):
     """A split may lack labels, which prediction does not need. Rows count through all splits."""
 
-    images: dict[str, np.ndarray]
+    images: dict[str, Pixels]
     labels: dict[str, np.ndarray]
     class_names: tuple[str, ...] | None
     notes: tuple[Note, ...]
@@ -40,11 +42,11 @@ class Given(NamedTuple):
     def origins(self) -> np.ndarray:
         return np.repeat(list(self.images), [len(part) for part in self.images.values()])
 
-    def joined(self) -> tuple[np.ndarray, np.ndarray]:
+    def joined(self) -> tuple[Pixels, np.ndarray]:
         """All the images, and their fingerprints."""
         if self.loaded:
             return self.loaded.images, np.array(self.loaded.facts.fingerprints, "<u8")
-        images = np.concatenate(list(self.images.values()))
+        images = stored.joined(list(self.images.values()))
         return images, fingerprints(images)
 
 

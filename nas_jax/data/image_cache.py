@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import PIL
 
 from nas_jax.caches import private_cache
+from nas_jax.data import stored
 from nas_jax.data.folders import File
 from nas_jax.data.pixels import Size
+from nas_jax.data.stored import Pixels
 
 DECODING_VERSION = 1  # raise it when a file would give other pixels
-MOST_BYTES = 2**33
+MOST_BYTES = 2**33  # or the latest set alone
 
 
 class Facts(msgspec.Struct):
@@ -30,7 +31,7 @@ class Facts(msgspec.Struct):
 
 
 class Loaded(NamedTuple):
-    images: np.ndarray
+    images: Pixels
     facts: Facts
 
 
@@ -45,41 +46,45 @@ def fetch(key: str) -> Loaded | None:
         return None
     with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
         path = folder / f"{key}.json"
-        stored = msgspec.json.decode(path.read_bytes(), type=tuple[int, str, list[int], Facts])
-        checksum, dtype, shape, facts = stored
-        images = np.memmap(path.with_suffix(".pixels"), dtype, "r", shape=tuple(shape))
+        entry = msgspec.json.decode(path.read_bytes(), type=tuple[int, str, list[int], Facts])
+        checksum, dtype, shape, facts = entry
+        images = stored.opened(path.with_suffix(".pixels"), shape, dtype)
         if _checksum(images, facts) == checksum:
             for used in path, path.with_suffix(".pixels"):
                 used.touch()
-            return Loaded(np.asarray(images), facts)
+            return Loaded(images, facts)
     return None
 
 
 def store(key: str, loaded: Loaded) -> None:
     """A run needs no cache, so a full disk is no error."""
     images, facts = loaded
-    if not (folder := private_cache("images")) or not 0 < images.nbytes <= MOST_BYTES:
+    if not (folder := private_cache("images")) or not images.nbytes:
         return
     partial = folder / f"{key}.{os.getpid()}"
     try:
         with contextlib.suppress(OSError):
             _make_room(folder, images.nbytes)
-            images.tofile(partial)
+            stored.save(images, partial)
             partial.replace(folder / f"{key}.pixels")  # another run may have the old one mapped
-            stored = _checksum(images, facts), images.dtype.name, images.shape, facts
-            (folder / f"{key}.json").write_bytes(msgspec.json.encode(stored))
+            entry = _checksum(images, facts), images.dtype.name, images.shape, facts
+            (folder / f"{key}.json").write_bytes(msgspec.json.encode(entry))
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
 
 
-def _checksum(images: np.ndarray, facts: Facts) -> int:
-    return zlib.crc32(images.data, zlib.crc32(msgspec.json.encode(facts)))
+def _checksum(images: Pixels, facts: Facts) -> int:
+    checksum = zlib.crc32(msgspec.json.encode(facts))
+    for part in stored.in_parts(images):
+        checksum = zlib.crc32(part.data, checksum)
+    return checksum
 
 
 def _make_room(folder: Path, needed: int) -> None:
     """Drops the least recently used."""
-    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime):
+    finished = (path for path in folder.iterdir() if path.suffix != ".partial")
+    for path in sorted(finished, key=lambda path: -path.stat().st_mtime):
         needed += path.stat().st_size
         if needed > MOST_BYTES:
             path.unlink()

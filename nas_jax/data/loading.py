@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nas_jax.data import image_cache
+from nas_jax.data import image_cache, stored
 from nas_jax.data.dataset import fingerprint, white_of
 from nas_jax.data.decoders import decode_all
 from nas_jax.data.decoding import size_of
 from nas_jax.data.folders import File, Reader
 from nas_jax.data.image_cache import Facts, Loaded
-from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, require_memory, shrunk
+from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, shrunk
+from nas_jax.data.stored import Pixels
 
 SAMPLED_FILES, COMMON_SHARE = 200, 0.9
 MOST_PIXELS, FEWEST_PIXELS = 128**2, 32**2  # of an image, unless its size is given
@@ -50,7 +51,8 @@ def suitable_size(files: Sequence[File]) -> Size:
 
 
 def _decode(files: Sequence[File], size: Size, progress: Callable[[str], None] | None) -> Loaded:
-    images, facts = np.empty((0, *size, 1), np.uint8), Facts()
+    images: Pixels = np.empty((0, *size, 1), np.uint8)
+    facts = Facts()
     forms: list[tuple[str, int]] = []
     said_at = time.monotonic()
     for place, decoded in enumerate(decode_all(files, size)):
@@ -62,12 +64,9 @@ def _decode(files: Sequence[File], size: Size, progress: Callable[[str], None] |
             continue
         form, count = (decoded.dtype, decoded.shape[2]), len(forms)
         if not count or (form != forms[-1] and not _holds(images, form)):
-            dtype, channels = np.result_type(images, form[0]), max(images.shape[3], form[1])
-            shape = len(files), *size, channels
-            require_memory(math.prod(shape) * dtype.itemsize, "; set a smaller image_size")
-            earlier, images = images[:count], np.empty(shape, dtype)
-            images[:count] = earlier
-            del earlier
+            dtype, channels = np.result_type(images.dtype, form[0]), max(images.shape[3], form[1])
+            room = stored.blank((len(files), *size, channels), dtype)
+            images = stored.fill(room, stored.in_parts(images[:count]))
         images[count] = decoded.pixels
         forms.append(form)
         facts.fingerprints.append(decoded.fingerprint)
@@ -86,5 +85,5 @@ def _decode(files: Sequence[File], size: Size, progress: Callable[[str], None] |
     return Loaded(images, facts)
 
 
-def _holds(images: np.ndarray, form: tuple[str, int]) -> bool:
+def _holds(images: Pixels, form: tuple[str, int]) -> bool:
     return np.can_cast(form[0], images.dtype) and form[1] <= images.shape[3]

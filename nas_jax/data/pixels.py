@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
-import psutil
 from PIL import Image, ImageOps
 
+from nas_jax.data import stored
 from nas_jax.data.dataset import chunks
+from nas_jax.data.stored import Pixels, Stored
 from nas_jax.errors import InputError
+from nas_jax.processes import memory
 
 MAX_SIDE = 1024
 MAX_CHANNELS = 64
@@ -17,10 +19,10 @@ Size = tuple[int, int]
 """Height and width."""
 
 
-def as_images(value: Any, name: str, size: Size | None = None) -> np.ndarray:
+def as_images(value: Any, name: str, size: Size | None = None) -> Pixels:
     """Returns (count, height, width, channels), cropped and scaled to `size` if that is given."""
     try:
-        images = np.asarray(value)
+        images = value if isinstance(value, Stored) else np.asarray(value)
     except ValueError:
         raise InputError(f"the images of {name} differ in shape") from None
     if images.dtype.kind not in "buif":
@@ -33,16 +35,17 @@ def as_images(value: Any, name: str, size: Size | None = None) -> np.ndarray:
     if images.size == 0:
         raise InputError(f"{name} is empty: its shape is {images.shape}")
     if images.ndim == 3:
-        images = images[..., None]
+        images = stored.changed(images, lambda part: part[..., None])
     elif images.shape[1] <= 4 < images.shape[3]:
-        images = images.transpose(0, 2, 3, 1)
+        images = stored.changed(images, lambda part: part.transpose(0, 2, 3, 1))
     if images.shape[3] > MAX_CHANNELS:
         raise InputError(f"{name} has {images.shape[3]} channels; the limit is {MAX_CHANNELS}")
     if not size and max(images.shape[1:3]) > MAX_SIDE:
         raise InputError(f"the images of {name} exceed {MAX_SIDE} pixels a side; set image_size")
-    images = images.astype(storage_type(images, name), copy=False)
+    kind = storage_type(images, name)
+    images = stored.changed(images, lambda part: part.astype(kind, copy=False))
     if size and images.shape[1:3] != size:
-        return np.stack([fit(image, size) for image in images])
+        return stored.changed(images, lambda part: np.stack([fit(image, size) for image in part]))
     return images
 
 
@@ -69,15 +72,15 @@ def from_bytes(pixels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
     return (stretched if dtype.kind == "f" else stretched.round()).astype(dtype)
 
 
-def require_memory(needed: int, advice: str = "") -> None:
-    if needed > (total := psutil.virtual_memory().total):
+def require_memory(needed: int) -> None:
+    if needed > (total := memory()):
         raise InputError(
             f"the images need {needed / 2**30:.1f} GiB of memory, and there are "
-            f"{total / 2**30:.1f}{advice}"
+            f"{total / 2**30:.1f}; image files and .npz files may be larger than memory"
         )
 
 
-def storage_type(images: np.ndarray, name: str) -> type:
+def storage_type(images: Pixels, name: str) -> type:
     """Whole numbers are stored as such, so that bytes saved as floats give the same run."""
     if images.dtype.type in (np.uint8, np.uint16):
         return images.dtype.type

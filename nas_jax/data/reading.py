@@ -1,5 +1,6 @@
-"""Reads a whole source into memory."""
+"""Reads a whole source."""
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -68,11 +69,12 @@ def _decoded(
         notes.append(Note(f"Cropped and scaled to {height}x{width}; image_size sets another size"))
 
     counts = Counter(entries[place].split for place in kept)
-    bounds = np.cumsum(list(counts.values()))[:-1]
+    bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
+    spans = dict(zip(counts, itertools.starmap(slice, bounds), strict=True))
     labels = np.array([entries[place].label for place in kept])
     return Given(
-        dict(zip(counts, np.split(loaded.images, bounds), strict=True)),
-        {} if labels[0] is None else dict(zip(counts, np.split(labels, bounds), strict=True)),
+        {name: loaded.images[span] for name, span in spans.items()},
+        {} if labels[0] is None else {name: labels[span] for name, span in spans.items()},
         tuple(classes),
         tuple(notes),
         np.array([groups[place] for place in kept]) if group else None,

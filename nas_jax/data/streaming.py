@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nas_jax.data import stored
 from nas_jax.data.dataset import PixelScale
 from nas_jax.data.decoders import decode_all
 from nas_jax.data.given import NO_LABELS, Given, splits_to_score
@@ -64,7 +65,7 @@ def _spans(count: int, form: Form) -> Iterator[slice]:
 def _from_arrays(given: Given, form: Form, with_labels: bool) -> Iterator[Chunk]:
     splits = splits_to_score(given.images)
     parts = [given.images[split] for split in splits]
-    images = np.concatenate(parts) if parts[1:] else parts[0]
+    images = stored.joined(parts)
     if images.shape[1:] != form.shape:
         raise InputError(
             f"the model takes images of shape {form.shape}, but the data holds {len(images)} "
@@ -78,7 +79,7 @@ def _from_arrays(given: Given, form: Form, with_labels: bool) -> Iterator[Chunk]
         )
     origins = np.repeat(splits, list(map(len, parts)))
     for span in _spans(len(images), form):
-        yield Chunk(range(len(images))[span], images[span], labels[span], origins[span])
+        yield Chunk(range(len(images))[span], np.asarray(images[span]), labels[span], origins[span])
 
 
 def _from_files(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nas_jax.data.arrays import Archive
 from nas_jax.data.pixels import Size
 from nas_jax.errors import InputError, RunError
 from nas_jax.processes import start_module
@@ -28,5 +29,5 @@ def read_tfds(name: str, size: Size | None) -> dict[str, np.ndarray]:
             raise InputError(refusal.read_text(encoding="utf-8"))
         if child.returncode:
             raise RunError(f"tensorflow-datasets failed on {name} with status {child.returncode}")
-        with np.load(arrays) as loaded:
+        with arrays.open("rb") as file, Archive(file) as loaded:
             return dict(loaded)

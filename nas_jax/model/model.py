@@ -41,6 +41,21 @@ def weights_file(folder: Path, digest: str) -> Path:
     return folder / f"weights-{digest}.safetensors"
 
 
+def read_weights(folder: Path, digest: str) -> bytes:
+    file = weights_file(folder, digest)
+    if not file.is_file() or _digest(content := file.read_bytes()) != digest:
+        raise InputError(f"{file} is missing or damaged")
+    return content
+
+
+def saved_digest(folder: Path) -> str | None:
+    """Of the weights of the model that is there, if one is."""
+    if not (folder / "model.json").exists():
+        return None
+    digest = read_json(folder / "model.json", Manifest, FORMAT).weights_digest
+    return digest if weights_file(folder, digest).exists() else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     """`weights` are keyed by path. `seen` holds a hash of each training and validation image."""
@@ -79,10 +94,7 @@ class Model:
         if not (folder / "model.json").exists():
             raise InputError(f"{folder} holds no model: there is no model.json in it")
         manifest = read_json(folder / "model.json", Manifest, FORMAT)
-        file = weights_file(folder, manifest.weights_digest)
-        if not file.is_file() or _digest(content := file.read_bytes()) != manifest.weights_digest:
-            raise InputError(f"{file} is missing or damaged")
-        weights = safetensors.numpy.load(content)
+        weights = safetensors.numpy.load(read_weights(folder, manifest.weights_digest))
         seen = weights.pop(SEEN)
         layout = lay_out(manifest.architecture, manifest.shape, len(manifest.class_names))
         shapes = {name: weight.shape for name, weight in layout.weights.items()}

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +33,7 @@ def log_probabilities(
     architecture: Architecture,
     variables: Variables,
     moments: Moments,
-    images: np.ndarray,
+    images: Any,
     rows: np.ndarray,
 ) -> np.ndarray:
     """Scores `images[rows]` in float32. With no rows, it only compiles the usual program.

@@ -28,8 +28,13 @@ def command_of(run: Run, budget: Budget, workdir: str) -> str:
         defaults |= msgspec.json.decode(msgspec.json.encode(Recipe()))
     values |= {name: x for name, x in settings.items() if x != defaults.get(name, x)}
     values |= origin.flags if origin else {}
-    flags = (_flag(name, value) for name, value in values.items() if value is not None)
-    return " ".join(["nas-jax", settings["verb"], *flags])
+    flags = (_flag(name, value) for name, value in values.items() if _is_flag(name, value))
+    return " ".join(["nas-jax", "search" if run.plan else "train", *flags])
+
+
+def _is_flag(name: str, value: Any) -> bool:
+    """A name from someone else's `run.json` must not reach a shell."""
+    return value is not None and name.isidentifier()
 
 
 def _flag(name: str, value: Any) -> str:

@@ -3,6 +3,7 @@
 import base64
 import functools
 import os
+import threading
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from nas_jax.runs.limits import front
 from nas_jax.runs.records import Budget, Outcome, Record, Run, Standing
 
 MOST_TABLED_CLASSES, MOST_CONFUSIONS = 20, 10
+
+_drawing = threading.Lock()  # matplotlib's settings are global, and runs may share a process
 
 
 class Recall(NamedTuple):
@@ -54,7 +57,8 @@ def write_report(workdir: str | os.PathLike[str]) -> Path:
         "duration": duration,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    page = environment.get_template("page.html").render(_facts(folder, run))
+    with _drawing:
+        page = environment.get_template("page.html").render(_facts(folder, run))
     write_atomically(folder.report, page.encode(errors="replace"))
     return folder.report
 

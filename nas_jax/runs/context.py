@@ -14,12 +14,16 @@ import msgspec
 from nas_jax.data import Dataset, Source
 from nas_jax.options import RunOptions
 from nas_jax.runs import origin
+from nas_jax.runs.estimates import Cost
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.launch import Launched
 from nas_jax.runs.machine import Machine
 from nas_jax.runs.messages import Advanced, Event, Job, Precision
-from nas_jax.runs.pool import Pool
+from nas_jax.runs.mirror import Mirror
+from nas_jax.runs.pool import AT_ONCE, Pool
 from nas_jax.runs.records import FORMAT, Budget, Origin, Outcome, Run
+from nas_jax.runs.shared_pool import Share, SharedPool
+from nas_jax.runs.sites import own_pool
 
 QUIET_SECONDS = 10.0  # the longest that a run goes without a line of progress
 LONGEST_TEXT = 600
@@ -34,7 +38,7 @@ class Context:
     source: str | None
     data_notes: list[str]
     folder: Folder
-    pool: Pool
+    pool: Pool | Share
     machine: Machine
     progress: Callable[[str], None] | None
     started: float
@@ -43,7 +47,7 @@ class Context:
         self.standing = self.folder.standing()
         usual: Precision = "float32" if self.machine.is_cpu or self.options.preset else "bfloat16"
         self.precision = self.options.precision or usual
-        self._said_at = self.started
+        self._said_at, self._shared_data = self.started, ""
         self._origin = self.started - self.standing.seconds
         loading = round(self.standing.loading_seconds + time.monotonic() - self.started, 2)
         self.standing = msgspec.structs.replace(self.standing, loading_seconds=loading)
@@ -90,11 +94,13 @@ class Context:
         return min(self.steps_for(epochs, batch_size, images), limit or 2**62) if epochs else limit
 
     def shared_data(self) -> str:
-        if not self.folder.shared_data.exists():
-            self.data.share(self.folder.shared_data)
-            mapped = Dataset.shared(self.folder.shared_data).images  # so memory holds one copy
+        """Named by its digest, under which a worker or a node may keep it."""
+        if not self._shared_data:
+            self.data.share(folder := self.folder.shared_data / self.data.digest())
+            mapped = Dataset.shared(folder).images  # so memory holds one copy
             self.data = dataclasses.replace(self.data, images=mapped)
-        return str(self.folder.shared_data)
+            self._shared_data = str(folder)
+        return self._shared_data
 
     def save_standing(self, **changes: Any) -> None:
         if self.standing.budget not in (Budget(), changes.get("budget", self.standing.budget)):
@@ -122,9 +128,10 @@ class Context:
         on_advance: Callable[[Advanced], None] = lambda _: None,
         until: float = math.inf,
         program: Hashable = None,
+        cost: Cost = AT_ONCE,
     ) -> Event | None:
         """Runs one job alone. Returns its last event, or None if the clock reached `until`."""
-        self.pool.submit(title, make_job, refresh=False, program=program)
+        self.pool.submit(title, make_job, refresh=False, program=program, cost=cost)
         line = f"{title}: under way"
         while self.seconds < until:
             for _, event in self.pool.wait(min(until - self.seconds, 1.0)):
@@ -142,20 +149,25 @@ def open_run(
     source: Source,
     workdir: str | os.PathLike[str],
     options: RunOptions,
-    worker: Launched,
+    workers: Launched | SharedPool | None,
     progress: Callable[[str], None] | None,
     started: float,
     check: Callable[[Dataset, Machine], None] | None = None,
 ) -> Iterator[Context]:
     """Nothing is written until the data has been read and has passed `check`."""
-    with Pool([worker]) as pool:
+    opened: contextlib.AbstractContextManager[Pool | Share] = (
+        workers.share() if isinstance(workers, SharedPool) else own_pool(workers, options, progress)
+    )
+    with opened as pool:
         notes: list[str] = []
         dataset = origin.load(source, options, notes.append, progress)
-        machine = Machine(pool.describe(), options)
+        machine = Machine(pool.describe(), options, pool.reach())
         if check:
             check(dataset, machine)
         place = origin.recorded(source, Folder(workdir))
-        with Folder(workdir) as folder:
+        with Folder(workdir) as folder, contextlib.ExitStack() as stack:
+            if options.mirror:
+                stack.enter_context(Mirror(options.mirror, folder, progress or (lambda _: None)))
             context = Context(
                 options, dataset, place, notes, folder, pool, machine, progress, started
             )

@@ -1,5 +1,6 @@
 """The long training that ends a run, and the saving of its model and result."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.runs.context import Context
 from nas_jax.runs.details import details_of, interval_of
-from nas_jax.runs.estimates import cpu_devices, layout_of
+from nas_jax.runs.estimates import cost_of, cpu_devices, layout_of
 from nas_jax.runs.messages import (
     Advanced,
     Curves,
@@ -26,6 +27,9 @@ from nas_jax.runs.messages import (
     Trial,
 )
 from nas_jax.runs.records import Budget, Outcome, SearchSummary
+from nas_jax.stopping import Stopped
+
+SAVING_SECONDS = 4.0  # after an interruption
 
 
 class Trained(NamedTuple):
@@ -69,9 +73,11 @@ def train_long(
     name = checkpoint if curves == "sparse" else None
     plotted = max((x.step for x in folder.curves.read() if x.training == name), default=0)
 
+    data = context.shared_data()
+
     def make_job() -> Fit:
         return Fit(
-            context.shared_data(),
+            data,
             (trial,),
             (seed,),
             context.precision,
@@ -86,18 +92,41 @@ def train_long(
         )
 
     def save(event: Advanced) -> None:
-        if event.point and event.step > plotted:
+        nonlocal plotted
+        if event.point and event.step > plotted:  # a resume or a retry repeats some steps
+            plotted = event.step
             folder.curves.append(msgspec.structs.replace(event.point, training=name))
         if event.checkpoint:
             folder.save_weights(checkpoint, event.checkpoint)
             folder.keep_only(checkpoint)
             context.save_standing()
 
-    event = context.finish_job("Training", make_job, save, program=trial.candidate.program)
+    program, cost = trial.candidate.program, cost_of(trial, context.data)
+    try:
+        event = context.finish_job("Training", make_job, save, program=program, cost=cost)
+    except Stopped:
+        _save_latest(context, save)
+        raise
     if isinstance(event, Failed):
         return Trained(trial.candidate, Result(status=event.status, error=event.error), None)
     assert isinstance(event, Fitted)
     return Trained(trial.candidate, event.results[0], event.weights[0], devices=devices)
+
+
+def _save_latest(context: Context, save: Callable[[Advanced], None]) -> None:
+    """If the worker ends its present steps in time. Otherwise the last checkpoint stands."""
+    if not context.pool.is_intact:
+        return
+    until, is_saved = context.seconds + SAVING_SECONDS, False
+    context.pool.ask_to_save()
+    while not is_saved and context.seconds < until:
+        for _, event in context.pool.wait(until - context.seconds):
+            if not isinstance(event, Advanced):
+                return
+            save(event)
+            is_saved = event.checkpoint is not None
+            if is_saved:
+                context.say(f"Saved the training at step {event.step}")
 
 
 def _warn_of_a_cut_cycle(context: Context, trial: Trial, train_on_validation: bool) -> None:

@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 from nas_jax.architecture import Candidate, Conv, Layout, lay_out
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
-from nas_jax.runs.messages import Result
+from nas_jax.runs.messages import Result, Trial
 
 # In units of one channel pair at one pixel, fitted to the tuned engine's step times.
 WORK_PER_CHANNEL = 75
@@ -18,6 +19,11 @@ COMPILE_SECONDS_PER_LAYER = 0.12
 # For a CPU device's share of a batch. Every device repeats the work on the weights, and they meet
 # at each batch norm, so with less than this one device with all the threads is quicker.
 FEWEST_IMAGES, LEAST_WORK, WORK_OVER_WEIGHTS = 8, 5e7, 1.5
+
+
+class Cost(NamedTuple):
+    work: float
+    memory: int
 
 
 _lay_out = functools.lru_cache(maxsize=64)(lay_out)
@@ -88,6 +94,11 @@ def training_bytes(candidate: Candidate, data: Dataset) -> int:
     """Weights with their gradients, moments and copies, and activations with their gradients."""
     layout = layout_of(candidate, data)
     return 4 * (8 * layout.parameters + 2 * layout.activations * candidate.recipe.batch_size)
+
+
+def cost_of(trial: Trial, data: Dataset) -> Cost:
+    candidate = trial.candidate
+    return Cost(trial.steps * step_work(candidate, data), training_bytes(candidate, data))
 
 
 def too_large(needed: int, memory: int) -> str | None:

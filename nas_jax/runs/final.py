@@ -14,7 +14,6 @@ from nas_jax.runs.auto.rounds import WORKER_START_SECONDS, forecast_for
 from nas_jax.runs.context import Context, duration
 from nas_jax.runs.delivery import Trained, deliver, for_devices, score, train_long
 from nas_jax.runs.estimates import cold_seconds
-from nas_jax.runs.launch import training_setup
 from nas_jax.runs.limits import front
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.messages import Phase, Result, Trial
@@ -146,7 +145,7 @@ def _final_training(
     trial = Trial(candidate, steps, winner.id if current else None)
     # A training that one time budget cut short must not stand in for that of a larger one.
     checkpoint = f"final-{trial.digest()}-{budget.seconds or 0:g}"
-    setup = training_setup(options, None if budget.seconds else REPEATABLE_THREADS)
+    setup = context.machine.training_setup(None if budget.seconds else REPEATABLE_THREADS)
     until, is_warm = None, False
     if budget.seconds:
         until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)

@@ -14,7 +14,7 @@ import safetensors
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.files import Log, csv_text, from_csv, read_json, write_atomically, write_json
-from nas_jax.model import weights_file
+from nas_jax.model import read_weights, saved_digest
 from nas_jax.runs.details import Details
 from nas_jax.runs.messages import CurvePoint
 from nas_jax.runs.records import FORMAT, Outcome, Record, Run, Standing
@@ -56,15 +56,29 @@ class Folder:
         path = self.path / "run.json"
         return read_json(path, Run, FORMAT) if path.exists() else None
 
-    def resume(self, settings: dict[str, Any]) -> Run | None:
+    def own_run(self) -> Run | None:
         """The run that is here, if any. Anything else in the way is refused and left alone."""
-        run = self.run()
-        if run is None:
-            outputs = *_OUTPUTS, *(log.path.name for log in self._logs)
-            if found := [name for name in outputs if (self.path / name).exists()]:
-                raise InputError(
-                    f"{self.path} holds {found[0]} but no run.json; use another workdir"
-                )
+        outputs = *_OUTPUTS, *(log.path.name for log in self._logs)
+        found = [name for name in outputs if os.path.lexists(self.path / name)]
+        if (run := self.run()) is None and found:
+            raise InputError(f"{self.path} holds {found[0]} but no run.json; use another workdir")
+        return run
+
+    def require_whole(self) -> None:
+        """A damaged or a newer file is refused before anything is written."""
+        for log in self._logs:
+            if log.path.is_symlink():  # someone else's folder must not lead to our other files
+                raise InputError(f"{log.path} is a link, and a run writes only in its own folder")
+            log.read()
+        self.standing()
+        if outcome := self.outcome():
+            read_weights(self.model, outcome.weights_digest)
+        for path in self.path.glob("weights/*.safetensors"):
+            self.weights(path.stem)
+
+    def resume(self, settings: dict[str, Any]) -> Run | None:
+        """The run that is here, unless its settings are others."""
+        if (run := self.own_run()) is None:
             return None
         ours = msgspec.json.decode(msgspec.json.encode(settings))
         names = ["verb"] if ours["verb"] != run.settings["verb"] else list(ours)
@@ -78,8 +92,7 @@ class Folder:
                 f"{self.path} holds another run: {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or use another workdir"
             )
-        for log in self._logs:
-            log.read()  # a damaged one is refused before anything is written
+        self.require_whole()
         return run
 
     def begin(self, run: Run, data: Dataset) -> None:
@@ -119,12 +132,10 @@ class Folder:
         write_json(self.path / "standing.json", standing)
 
     def outcome(self) -> Outcome | None:
-        """The last result, unless the model that it describes is gone."""
+        """The last result, unless the model that it describes is gone or replaced."""
         path = self.path / "result.json"
         outcome = read_json(path, Outcome) if path.exists() else None
-        if outcome and weights_file(self.model, outcome.weights_digest).exists():
-            return outcome
-        return None
+        return outcome if outcome and outcome.weights_digest == saved_digest(self.model) else None
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_json(self.path / "result.json", outcome)

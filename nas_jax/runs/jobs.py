@@ -19,16 +19,19 @@ from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
 from nas_jax.runs import stepping
 from nas_jax.runs.estimates import layout_of
-from nas_jax.runs.messages import Advanced, CurvePoint, Fit, Fitted, Result, Test, Tested
+from nas_jax.runs.messages import Alive, CurvePoint, Event, Fit, Fitted, Result, Test, Tested
 from nas_jax.training import Agent, Trainer, make_resident, metrics
 
 # Sampled curves cost a few percent: two fortieths of an epoch's images.
 CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
 # A short training has up to this many points all the same, if they take no noticeable time.
 MOST_FREE_POINTS, FREE_FLOPS = 10, 2e10
+SCORED_VALUES = 2**26  # between signs of life
+
+Send = Callable[[Event], None]
 
 
-def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
+def fit(job: Fit, send: Send) -> Fitted:
     started = time.monotonic()
     data, resident = _open(job.data, job.devices)
     architecture = job.trials[0].candidate.architecture
@@ -54,7 +57,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         held_rows = np.sort(np.random.default_rng(0).permutation(data.validation)[:most])
         sample = np.random.default_rng(0).permutation(rows)[: len(held_rows)]
         variables, epoch = trainer.variables(), round(trainer.step / per_epoch, 4)
-        fitted, held = (_score(architecture, variables, data, x) for x in (sample, held_rows))
+        fitted, held = (_score(architecture, variables, data, x, send) for x in (sample, held_rows))
         return CurvePoint(
             trainer.step, epoch, fitted.loss, fitted.accuracy, held.loss, held.accuracy
         )
@@ -71,7 +74,7 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
         is_ok = is_sound[index] and all(np.isfinite(array).all() for array in weights.values())
         result = Result(status="diverged", error=f"the loss was not finite by step {trainer.step}")
         if is_ok:
-            result = _validate(architecture, variables, data, job.scored) or result
+            result = _validate(architecture, variables, data, job.scored, send) or result
         result = msgspec.structs.replace(
             result,
             steps=trainer.step,
@@ -88,11 +91,11 @@ def fit(job: Fit, send: Callable[[Advanced], None]) -> Fitted:
     return Fitted(tuple(results), tuple(kept))
 
 
-def score_split(job: Test) -> Tested:
+def score_split(job: Test, send: Send) -> Tested:
     data = Dataset.shared(Path(job.data))
     layout = lay_out(job.architecture, data.shape, data.classes)
     variables = nn.nest(layout, safetensors.numpy.load(job.weights))
-    found = _score(job.architecture, variables, data, getattr(data, job.split))
+    found = _score(job.architecture, variables, data, getattr(data, job.split), send)
     temperature = job.temperature or found.temperature()
     chances = nn.probabilities_at(temperature, found.scores).max(1).tolist()
     figures = found.accuracy, found.balanced_accuracy, found.ignored_classes, temperature
@@ -127,10 +130,10 @@ def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int
 
 
 def _validate(
-    architecture: Architecture, variables: nn.Variables, data: Dataset, most: int | None
+    architecture: Architecture, variables: nn.Variables, data: Dataset, most: int | None, send: Send
 ) -> Result | None:
     """None if the loss is not finite."""
-    found = _score(architecture, variables, data, data.validation, most)
+    found = _score(architecture, variables, data, data.validation, send, most)
     if not math.isfinite(found.loss):
         return None
     return Result(
@@ -150,8 +153,14 @@ def _score(
     variables: nn.Variables,
     data: Dataset,
     whole: np.ndarray,
+    send: Send,
     most: int | None = None,
 ) -> metrics.Metrics:
     rows = metrics.sample(data, whole, most)
-    scores = nn.log_probabilities(architecture, variables, data.scale.moments, data.images, rows)
-    return metrics.Metrics(scores, data, rows, whole)
+    scores: list[np.ndarray] = []
+    model = architecture, variables, data.scale.moments
+    for part in np.array_split(rows, math.ceil(len(rows) * math.prod(data.shape) / SCORED_VALUES)):
+        if scores:
+            send(Alive())
+        scores.append(nn.log_probabilities(*model, data.images, part))
+    return metrics.Metrics(np.concatenate(scores), data, rows, whole)

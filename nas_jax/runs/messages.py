@@ -117,6 +117,11 @@ class Ready(msgspec.Struct, frozen=True, tag=True):
     device: str
     devices: int
     device_memory: int | None
+    host_memory: int | None = None
+
+
+class Alive(msgspec.Struct, frozen=True, tag=True):
+    """From a job that has nothing else to say for a while."""
 
 
 class CurvePoint(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -159,4 +164,4 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
 
 
 Job = Fit | Test
-Event = Ready | Advanced | Fitted | Tested | Failed
+Event = Ready | Alive | Advanced | Fitted | Tested | Failed

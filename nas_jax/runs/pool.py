@@ -1,68 +1,102 @@
-"""Long-lived worker processes on this machine. They share nothing with the run folder's files."""
+"""Gives jobs to long-lived workers, wherever they are. They share no file of the run folder."""
 
 import collections
-import contextlib
 import dataclasses
+import math
+import time
 from collections.abc import Callable, Hashable, Sequence
 from multiprocessing import connection
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import msgspec
-import psutil
 
 from nas_jax.errors import InputError, RunError
 from nas_jax.nn.compiling import KEPT_PROGRAMS
-from nas_jax.runs.launch import Launched, Setup
-from nas_jax.runs.messages import Advanced, Event, Failed, Job, Ready
+from nas_jax.runs.estimates import Cost
+from nas_jax.runs.launch import End, Launched, Setup
+from nas_jax.runs.messages import Advanced, Alive, Event, Failed, Job, Ready
 
-# A worker that has kept this much is replaced between trials.
-SPENT_BYTES = {"cpu": 5 * 2**28, "gpu": 2**32, "tpu": 2**35}
+MOST_OWN_ENDS, MOST_ENDS = 2, 10  # of a job's workers, since its last checkpoint
+REMINDER_SECONDS = 20.0
+AT_ONCE = Cost(math.inf, 0)
 
 
-@dataclasses.dataclass
+class Link(Protocol):
+    """The way to one worker. Its first event is `Ready`."""
+
+    setup: Setup
+    connection: connection.Connection  # readable when there is something to receive
+
+    def send(self, job: Job) -> None: ...
+    def ask_to_save(self) -> None: ...
+    def receive(self) -> bytes | End: ...
+    def is_spent(self) -> bool: ...
+    def stop(self) -> object: ...
+
+
+class Reach(NamedTuple):
+    """Of workers that a run does not lay over this machine itself."""
+
+    title: str
+    cores: int  # these two for one training
+    accelerators: int
+    sharing: int  # the most workers that draw on one memory
+
+
+class Site:
+    """Where workers run. This one is this machine."""
+
+    def start(self, setup: Setup) -> Link:
+        return Launched(setup)
+
+    def capacity(self, setup: Setup) -> float:
+        """How many such workers it has room for now."""
+        return math.inf
+
+    def reach(self) -> Reach | None:
+        return None
+
+
+@dataclasses.dataclass(eq=False)
 class _Task:
     key: Any
     make_job: Callable[[], Job]
-    is_retry: bool = False
+    refresh: bool
+    program: Hashable
+    cost: Cost
+    ends: list[End] = dataclasses.field(default_factory=list)
 
 
 class _Worker:
-    def __init__(self, given: Setup | Launched) -> None:
-        launched = Launched(given) if isinstance(given, Setup) else given
-        self.setup, self.connection, self.stop = launched.setup, launched.connection, launched.stop
-        self._process = launched.process
+    def __init__(self, link: Link) -> None:
+        self.link = link
         self.task: _Task | None = None
         self.ready: Ready | None = None
         self.programs: collections.deque[Hashable] = collections.deque(maxlen=KEPT_PROGRAMS)
 
-    def begin(self, task: _Task) -> None:
-        self.task, message = task, msgspec.msgpack.encode(task.make_job())
-        with contextlib.suppress(OSError):  # a dead worker is noticed on reading
-            self.connection.send_bytes(message)
-
-    def receive(self) -> Event | None:
-        """None if the process has died."""
-        try:
-            event: Event = msgspec.msgpack.decode(self.connection.recv_bytes(), type=Event)
-        except (EOFError, OSError):
-            return None
-        if isinstance(event, Ready):
-            self.ready = event
-        return event
-
-    def is_spent(self) -> bool:
-        if self._process.poll() is not None:
-            return True
-        memory = psutil.Process(self._process.pid).memory_info()
-        kept: int = memory.rss - getattr(memory, "shared", 0)
-        return self.ready is not None and kept > SPENT_BYTES[self.ready.platform]
-
 
 class Pool:
-    """Runs one job at a time on each worker. A job whose worker dies runs once more."""
+    """Runs one job at a time on each worker, the costliest first.
 
-    def __init__(self, setups: Sequence[Setup | Launched]) -> None:
-        self._workers = [_Worker(setup) for setup in setups]
+    A job whose worker dies, hangs or runs out of memory runs once more, in a fresh worker.
+    """
+
+    def __init__(
+        self,
+        setups: Sequence[Setup | Launched],
+        site: Site | None = None,
+        say: Callable[[str], None] | None = None,
+    ) -> None:
+        self._site, self._say = site or Site(), say or (lambda _: None)
+        self._workers = [_Worker(given) for given in setups if not isinstance(given, Setup)]
+        self._unstarted = [given for given in setups if isinstance(given, Setup)]
+        self._backlog: list[_Task] = []
+        self._events: list[tuple[Any, Event]] = []
+        self._failed_starts, self._capacity, self._said_at = 0, math.inf, time.monotonic()
+        self.is_intact = True  # unless an interruption has cut a message in two
+        # The memory that is left beside jobs of these sizes, where several runs share the pool.
+        self.free_memory: Callable[[list[int]], float] = lambda _: math.inf
+        self._fill()
 
     def __enter__(self) -> Self:
         return self
@@ -72,36 +106,41 @@ class Pool:
 
     @property
     def size(self) -> int:
-        return len(self._workers)
+        """It grows as a cluster does."""
+        return int(min(len(self._workers), max(self._capacity, 1)))
 
     @property
     def idle(self) -> int:
-        return sum(worker.task is None for worker in self._workers)
+        return max(self.size - len(self._backlog) - len(self._running()), 0)
+
+    def reach(self) -> Reach | None:
+        return self._site.reach()
 
     def describe(self) -> Ready:
-        """Waits for the first worker to say what it runs on."""
-        worker = self._workers[0]
-        event = worker.ready or worker.receive()
-        if isinstance(event, Ready):
-            return event
-        if isinstance(event, Failed) and worker.setup.platform:
-            raise InputError(
-                f"platform={worker.setup.platform}: JAX finds no such device. BUILD.md says how to "
-                f"install for one. {event.error}".strip()
-            )
-        cause = event.error if isinstance(event, Failed) else f"exit status {worker.stop()}"
-        raise RunError(f"a worker could not start: {cause}")
+        """Waits for a worker to say what it runs on."""
+        while not (found := next((x.ready for x in self._workers if x.ready), None)):
+            self._listen(1.0)
+        return found
 
     def arrange(self, setups: Sequence[Setup]) -> None:
         """Leaves exactly these workers, all idle. Jobs in progress are abandoned."""
-        wanted, kept = list(setups), []
-        for worker in self._workers:
-            if worker.task is None and worker.setup in wanted:
-                wanted.remove(worker.setup)
+        self._unstarted, kept = list(setups), []
+        for worker in sorted(self._workers, key=lambda worker: not worker.ready):
+            if worker.task is None and worker.link.setup in self._unstarted:
+                self._unstarted.remove(worker.link.setup)
                 kept.append(worker)
             else:
-                worker.stop()
-        self._workers = kept + [_Worker(setup) for setup in wanted]
+                worker.link.stop()
+        self._workers, self._backlog, self._events = kept, [], []
+        if setups:
+            self._fill()
+
+    def abandon(self, is_unwanted: Callable[[Any], bool]) -> None:
+        """The jobs with such keys."""
+        self._backlog = [task for task in self._backlog if not is_unwanted(task.key)]
+        for worker in list(self._workers):
+            if worker.task and is_unwanted(worker.task.key):
+                self._replace(worker)
 
     def is_warm(self, program: Hashable) -> bool:
         """Whether an idle worker was lately given a job under that name, and so has it compiled."""
@@ -113,37 +152,109 @@ class Pool:
         make_job: Callable[[], Job],
         refresh: bool = True,
         program: Hashable = None,
+        cost: Cost = AT_ONCE,
     ) -> None:
-        """Needs an idle worker. `make_job` is called again for a retry."""
-        idle = (worker for worker in self._workers if worker.task is None)
-        worker = max(idle, key=lambda worker: program in worker.programs)
-        if refresh and worker.is_spent():
-            worker = self._replace(worker)
-        if program is not None and program not in worker.programs:
-            worker.programs.append(program)
-        worker.begin(_Task(key, make_job))
+        """`make_job` is called when a worker is free for it, and again for a retry."""
+        self._backlog.append(_Task(key, make_job, refresh, program, cost))
+        self._dispatch()
+
+    def ask_to_save(self) -> None:
+        """Each long training sends a checkpoint as soon as it can."""
+        for worker in self._workers:
+            if worker.task:
+                worker.link.ask_to_save()
 
     def wait(self, timeout: float) -> list[tuple[Any, Event]]:
         """The events that come within `timeout` seconds, each with its job's key."""
-        busy = {worker.connection: worker for worker in self._workers if worker.task}
-        events: list[tuple[Any, Event]] = []
-        for readable in connection.wait(list(busy), max(timeout, 0)):
-            worker = next(busy[end] for end in busy if end is readable)
-            task, event = worker.task, worker.receive()
-            assert task is not None
-            if event is None or (isinstance(event, Failed) and worker.ready is None):
-                status, worker = worker.stop(), self._replace(worker)
-                if not task.is_retry:
-                    worker.begin(dataclasses.replace(task, is_retry=True))
-                    continue
-                cause = f"signal {-status}" if status < 0 else f"exit status {status}"
-                event = event or Failed("crashed", f"its worker died twice, last with {cause}")
-            if not isinstance(event, Ready):
-                worker.task = task if isinstance(event, Advanced) else None
-                events.append((task.key, event))
+        self._dispatch()
+        self._listen(timeout)
+        events, self._events = self._events, []
         return events
 
-    def _replace(self, worker: _Worker) -> _Worker:
-        worker.stop()
-        fresh = self._workers[self._workers.index(worker)] = _Worker(worker.setup)
-        return fresh
+    def _running(self) -> list[_Task]:
+        return [worker.task for worker in self._workers if worker.task]
+
+    def _fill(self) -> None:
+        """One more than there is room for, which waits for the next node and so asks for it."""
+        if setups := [worker.link.setup for worker in self._workers] or self._unstarted:
+            self._capacity = self._site.capacity(setups[0])
+        while self._unstarted and len(self._workers) <= self._capacity:
+            self._workers.append(_Worker(self._site.start(self._unstarted.pop(0))))
+
+    def _dispatch(self) -> None:
+        for task in sorted(self._backlog, key=lambda task: -task.cost.work):
+            sizes = [other.cost.memory for other in self._running()]
+            if sizes and task.cost.memory > self.free_memory(sizes):
+                continue
+            if not (worker := self._idle_worker(task)):
+                return
+            if task.program is not None and task.program not in worker.programs:
+                worker.programs.append(task.program)
+            job, worker.task, self.is_intact = task.make_job(), task, False
+            self._backlog.remove(task)
+            worker.link.send(job)
+            self.is_intact = True
+
+    def _idle_worker(self, task: _Task) -> _Worker | None:
+        idle = [worker for worker in self._workers if worker.ready and not worker.task]
+        for worker in sorted(idle, key=lambda worker: task.program not in worker.programs):
+            if not (task.refresh and worker.programs and worker.link.is_spent()):
+                return worker
+            self._replace(worker)
+        return None
+
+    def _listen(self, timeout: float) -> None:
+        workers: dict[object, _Worker] = {x.link.connection: x for x in self._workers}
+        if any(worker.ready for worker in self._workers):
+            self._said_at = time.monotonic()
+        elif time.monotonic() - self._said_at > REMINDER_SECONDS:
+            self._said_at = time.monotonic()
+            self._say("Waiting for a worker to start, or for room on the cluster")
+        for end in connection.wait([x.link.connection for x in self._workers], max(timeout, 0)):
+            worker, self.is_intact = workers[end], False
+            message = worker.link.receive()
+            self.is_intact = True
+            if isinstance(message, End):
+                self._lose(worker, message)
+            else:
+                self._take(worker, msgspec.msgpack.decode(message, type=Event))
+
+    def _take(self, worker: _Worker, event: Event) -> None:
+        task, platform = worker.task, worker.link.setup.platform
+        if isinstance(event, Ready):
+            worker.ready, self._failed_starts = event, 0
+            self._fill()
+        elif isinstance(event, Failed) and platform and not any(x.ready for x in self._workers):
+            raise InputError(
+                f"platform={platform}: JAX finds no such device. BUILD.md says how to "
+                f"install for one. {event.error}".strip()
+            )
+        elif isinstance(event, Failed) and (not task or event.status == "crashed"):
+            self._lose(worker, End(f"failed with {event.error}"))
+        elif task and not isinstance(event, Alive):
+            self._events.append((task.key, event))
+            if not isinstance(event, Advanced):
+                worker.task = None
+            elif event.checkpoint:
+                task.ends.clear()
+
+    def _lose(self, worker: _Worker, end: End) -> None:
+        self._failed_starts += not worker.ready
+        if self._failed_starts > len(self._workers) and not any(x.ready for x in self._workers):
+            raise RunError(f"a worker could not start: it {end.cause}")
+        self._replace(worker)
+        self._fill()
+        if not (task := worker.task):
+            self._say(f"A worker {end.cause}, so another starts")
+            return
+        task.ends.append(end)
+        if sum(x.is_own for x in task.ends) < MOST_OWN_ENDS and len(task.ends) < MOST_ENDS:
+            self._say(f"A worker {end.cause}, so its job runs again")
+            self._backlog.append(task)
+        else:
+            error = f"{len(task.ends)} workers ended on it; the last {end.cause}"
+            self._events.append((task.key, Failed("crashed", error)))
+
+    def _replace(self, worker: _Worker) -> None:
+        worker.link.stop()
+        self._workers[self._workers.index(worker)] = _Worker(self._site.start(worker.link.setup))

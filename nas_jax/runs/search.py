@@ -23,7 +23,10 @@ from nas_jax.searchers import JoinedSearch, Score, Searcher
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 
 # What a resume may change. Every other option makes another run.
-_FREE = ("time_budget", "max_trials", "iterations", "workers", "platform", "devices", "skip_bad")
+_FREE = (
+    *("time_budget", "max_trials", "iterations", "skip_bad"),
+    *("workers", "platform", "devices", "ray_address", "mirror"),
+)
 
 
 def search(context: Context, options: SearchOptions, method: Method) -> Outcome:

@@ -1,6 +1,7 @@
 """Takes a trainer through a job's schedule, by the clock, with checkpoints on the way."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 
@@ -15,6 +16,8 @@ CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
 # A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
 CHECKPOINT_SECONDS = 1.0, 60.0
 SPARSE_POINTS = 6  # at equal shares of the schedule
+
+checkpoint_wanted = threading.Event()  # at once, by a driver that is stopping
 
 
 def restore(trainer: Trainer, checkpoint: bytes) -> float:
@@ -70,7 +73,8 @@ def run_schedule(
         now, checkpoint = time.monotonic(), None
         is_new_epoch = trainer.step // per_epoch > saved_step // per_epoch
         is_due = place >= total or now - saved_at > CHECKPOINT_SECONDS[0 if is_new_epoch else 1]
-        if job.send_checkpoints and is_due and is_sound.all():
+        if job.send_checkpoints and (is_due or checkpoint_wanted.is_set()) and is_sound.all():
+            checkpoint_wanted.clear()
             marks = {"step": np.array(trainer.step), "place": np.array(place)}
             checkpoint = safetensors.numpy.save(trainer.snapshot() | marks)
             saved_at, saved_step = now, trainer.step

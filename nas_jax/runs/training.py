@@ -77,6 +77,7 @@ def train(context: Context, architecture: Architecture, recipe: Recipe, curves: 
     verb = "Resuming" if checkpoint else "Training"
     parameters = layout_of(candidate, context.data).parameters
     context.say(f"{verb} {brief(to_text(architecture))}: {parameters:,} parameters, {steps} steps")
+    context.pool.arrange([context.machine.training_setup()])
     trial, seed = Trial(candidate, steps), context.options.seed
     trained = train_long(context, trial, seed, "checkpoint", curves="full" if curves else "sampled")
     context.save_standing(diverged=trained.result.status == "diverged")

@@ -1,28 +1,22 @@
 """Runs a searcher's trials on the workers, each only once, and logs them."""
 
-import functools
 import itertools
 import math
 import statistics
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from nas_jax.architecture import Layout, to_text
 from nas_jax.errors import InputError, RunError
 from nas_jax.runs.context import Context, duration
-from nas_jax.runs.estimates import layout_of, misfit, step_work, too_large, training_bytes
+from nas_jax.runs.estimates import Cost, cost_of, layout_of, misfit, too_large
 from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 from nas_jax.runs.records import Budget, Plan, Record
 
 MOST_FAILURES = 20  # before any trial has succeeded
 
 Group = tuple[Trial, ...]
-
-
-class _Cost(NamedTuple):
-    work: float
-    memory: int
 
 
 class TrialRunner:
@@ -34,7 +28,7 @@ class TrialRunner:
         self._logged = {record.id: trial for trial, record in self.records.items()}
         self.ids: dict[Trial, int] = {}  # in the order first asked
         self._iterations = {line["iteration"] for line in context.folder.iterations.read()}
-        self._costs: dict[Trial, _Cost] = {}
+        self._costs: dict[Trial, Cost] = {}
         self._began, self._replayed = context.seconds, len(self.records)
 
     @property
@@ -95,9 +89,7 @@ class TrialRunner:
             if reason := misfit(candidate, data):
                 self._log(trial, iteration, Result(status="error", error=reason), None)
                 continue
-            cost = self._costs[trial] = _Cost(
-                trial.steps * step_work(candidate, data), training_bytes(candidate, data)
-            )
+            cost = self._costs[trial] = cost_of(trial, data)
             if reason := too_large(cost.memory, memory):
                 self._log(trial, iteration, Result(status="too_large", error=reason), None)
             else:
@@ -117,8 +109,7 @@ class TrialRunner:
             while context.pool.idle and (group := self._next(waiting, running)):
                 waiting.remove(group)
                 running.append(group)
-                job = functools.partial(self._job, group)
-                context.pool.submit(group, job, program=group[0].candidate.program)
+                self._submit(group)
             if not running:
                 return
             for group, event in context.pool.wait(min(self._deadline() - context.seconds, 1.0)):
@@ -134,6 +125,10 @@ class TrialRunner:
             context.remind(
                 f"Iteration {iteration}: {len(running)} in training; {self._time_left()}"
             )
+
+    def _submit(self, group: Group) -> None:
+        job, program = self._job(group), group[0].candidate.program
+        self._context.pool.submit(group, lambda: job, program=program, cost=self._cost(group))
 
     def _is_hopeless(self) -> bool:
         return len(self.records) >= MOST_FAILURES and not self.best
@@ -162,9 +157,9 @@ class TrialRunner:
         is_urgent = self._budget.seconds and not self.best
         return tuple(-x if is_urgent else x for x in self._cost(group))
 
-    def _cost(self, group: Group) -> _Cost:
+    def _cost(self, group: Group) -> Cost:
         work, memory = self._costs[group[0]]
-        return _Cost(len(group) * work, len(group) * memory)
+        return Cost(len(group) * work, len(group) * memory)
 
     def _measured(self) -> tuple[float, float]:
         """A trial's seconds of compiling, and its other seconds for each unit of work."""

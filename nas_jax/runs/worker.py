@@ -2,6 +2,7 @@
 
 import os
 import queue
+import signal
 import sys
 import threading
 import traceback
@@ -10,18 +11,26 @@ from multiprocessing.connection import Connection
 import jax
 import msgspec
 
-from nas_jax.runs import jobs
+from nas_jax.processes import memory
+from nas_jax.runs import jobs, stepping
+from nas_jax.runs.launch import SAVE_NOW
 from nas_jax.runs.messages import Event, Failed, Fit, Job, Ready
 
 
 def main(descriptor: int) -> None:
+    # A scheduler signals every process, and the driver still wants a checkpoint from this one.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     connection = Connection(descriptor)
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
             while True:
-                inbox.put(connection.recv_bytes())
+                if (message := connection.recv_bytes()) == SAVE_NOW:
+                    stepping.checkpoint_wanted.set()
+                else:
+                    inbox.put(message)
+                del message
         finally:
             os._exit(0)  # even in mid-step, so that a killed driver leaves nothing running
 
@@ -36,9 +45,17 @@ def main(descriptor: int) -> None:
     while True:
         job = msgspec.msgpack.decode(inbox.get(), type=Job)
         try:
-            send(jobs.fit(job, send) if isinstance(job, Fit) else jobs.score_split(job))
+            send(jobs.fit(job, send) if isinstance(job, Fit) else jobs.score_split(job, send))
         except Exception as error:  # one candidate's fault must not end the search
-            send(Failed("error", "".join(traceback.format_exception_only(error)).strip()))
+            send(_failure(error))
+
+
+def _failure(error: Exception) -> Failed:
+    """A lack of memory or a bad disk may be this worker's fault, so another gets a try."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    is_short = "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower()
+    is_crash = is_short or isinstance(error, MemoryError | OSError)
+    return Failed("crashed" if is_crash else "error", text)
 
 
 def _describe_devices() -> Ready | Failed:
@@ -46,8 +63,8 @@ def _describe_devices() -> Ready | Failed:
         devices = jax.local_devices()
     except (RuntimeError, AssertionError) as error:  # JAX asserts when it has no back end at all
         return Failed("error", str(error))
-    memory = (devices[0].memory_stats() or {}).get("bytes_limit")
-    return Ready(devices[0].platform, devices[0].device_kind, len(devices), memory)
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
+    return Ready(devices[0].platform, devices[0].device_kind, len(devices), limit, memory())
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ class Stream:
         self._count, self._seed = count, seed
         self._bounds = None if weights is None else weights.cumsum() * (count / weights.sum())
         self._sides = np.random.default_rng([seed, 0, 2]).integers(2, size=count, dtype=np.uint32)
-        self._epoch = functools.lru_cache(maxsize=1)(self._draw_epoch)
+        self._epoch = functools.lru_cache(maxsize=2)(self._draw_epoch)
 
     def between(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Each place's image and its noise, whose lowest bit alternates for an image by epoch."""

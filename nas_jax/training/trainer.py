@@ -12,6 +12,7 @@ from nas_jax.architecture.recipe import static_part
 from nas_jax.data import Dataset
 from nas_jax.data.dataset import class_weights
 from nas_jax.data.pixels import shrunk
+from nas_jax.data.stored import Stored
 from nas_jax.nn import Precision, Variables, flatten, initial_weights, nest
 from nas_jax.training.augmentation import GENTLE, draw_changes
 from nas_jax.training.batches import Stream
@@ -118,6 +119,12 @@ class Trainer:
             batches = jax.tree.map(
                 lambda x: np.stack(np.split(x, self._devices, example_axis)), batches
             )
+        if isinstance(self._data.images, Stored) and self._images.resident is None:
+            # The next call's images come from the disk while this one computes.
+            start, count = (self.step + len(places)) * self._batch_size, len(places)
+            for stream in self._streams:
+                coming, _ = stream.between(start, start + count * self._batch_size)
+                self._data.images.expect(self._rows[coming])
         loop = training_loop(self._program._replace(size=self.size))
         self._state, losses = loop(
             self._state, batches, numbers, self._images, np.int32(len(places))

@@ -16,7 +16,6 @@ from nas_jax.runs.auto.forecast import Forecast
 from nas_jax.runs.auto.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import cold_seconds
-from nas_jax.runs.launch import training_setup
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.records import Budget, Round, Timing
@@ -69,7 +68,7 @@ class Planner:
 
     def _timed(self, seconds: float) -> Round:
         context, machine, workers = self.context, self.context.machine, self.context.pool.size
-        devices = training_setup(self.options).cpu_devices if machine.is_cpu else machine.devices
+        devices = machine.training_setup().cpu_devices if machine.is_cpu else machine.devices
         speed = CPU_SPEED if machine.is_cpu else ACCELERATOR_SPEED
         left = max(seconds - context.seconds - USUAL_OVERHEAD_SECONDS, 1)
         forecast = forecast_for(context, (1 - SEARCH_SHARES[1]) * left * speed, devices)

@@ -1,0 +1,85 @@
+"""Joins a Ray cluster, or starts one that nothing outside this machine or this user can reach."""
+
+import contextlib
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from unittest import mock
+
+from nas_jax.errors import InputError
+from nas_jax.processes import cores
+from nas_jax.runs.pool import Site
+
+CONNECTING_SECONDS = 5.0
+STORE_BYTES = 2**28  # of a local cluster, whose workers read the images where they are
+
+
+@contextlib.contextmanager
+def on_ray(address: str, platform: str | None) -> Iterator[Site]:
+    """A connection that the program has made already is used, and left open."""
+    if not re.fullmatch(r"local|auto|([\w.-]+|\[[\w:]+\]):\d{1,5}", address):
+        raise InputError(f"ray_address={address}: expected local, auto or HOST:PORT")
+    with contextlib.ExitStack() as stack:
+        if address == "local":
+            stack.enter_context(_token_of_its_own())
+        try:
+            import ray
+        except ImportError:
+            raise InputError('ray_address needs Ray: install nas_jax with ".[ray]"') from None
+        if not ray.is_initialized():
+            stack.enter_context(on_loopback() if address == "local" else contextlib.nullcontext())
+            stack.callback(ray.shutdown)
+            _connect(address)
+
+        from nas_jax.runs.ray_workers import Cluster
+
+        yield stack.enter_context(contextlib.closing(Cluster(platform)))
+
+
+@contextlib.contextmanager
+def on_loopback() -> Iterator[None]:
+    """Nodes that start within it listen on loopback alone, and call no other host.
+
+    Ray has no public switch for the second: with usage reports off, its API server still asks the
+    cloud's metadata address where it runs. We need nothing else of that server.
+    """
+    from ray._private import node, ray_constants
+
+    variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield
+
+
+def _token_of_its_own() -> contextlib.AbstractContextManager[object]:
+    """Whoever can reach a cluster can run code on it, and every user can reach loopback."""
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return mock.patch.dict(os.environ, {} if "RAY_AUTH_MODE" in os.environ else variables)
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    own = {"num_cpus": cores(), "object_store_memory": STORE_BYTES} if address == "local" else {}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if ":" in address:  # Ray would try for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
+        # Ray's processes import from the present folder, which may be someone else's.
+        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)  # type: ignore[arg-type]
+    except (OSError, OverflowError, RuntimeError) as error:
+        raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # which Ray has replaced
