@@ -17,6 +17,7 @@ from nas_jax import InputError, RunError, SharedPool
 from nas_jax.architecture import Candidate, Shape, lay_out
 from nas_jax.data import as_images, read, split
 from nas_jax.progress import to_stderr
+from nas_jax.stopping import Terminated
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -207,9 +208,9 @@ def run(main: Callable[[], None]) -> None:
         except (InputError, RunError) as error:
             print(error, file=sys.stderr)
             return 2 if isinstance(error, InputError) else 1
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Terminated) as stop:
             print("Interrupted; the same command resumes", file=sys.stderr)
-            return 130
+            return getattr(stop, "code", 130)
         return 0
 
     app.run(guarded)

@@ -26,7 +26,7 @@ DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path
 PARTS = flags.DEFINE_list("parts", ["workers", "endurance", "streaming"], "Which to run.")
 OUTPUT = flags.DEFINE_string("output", "runs/scaling", "The folder for the tables.")
 TRIALS = flags.DEFINE_integer("trials", 40, "Of each search that is timed.")
-NETWORKS = flags.DEFINE_integer("networks", 300, "Of the endurance run.", 40)
+NETWORKS = flags.DEFINE_integer("networks", 320, "Trials of the endurance run.", 40)
 CAP = flags.DEFINE_float("cap", 1.0, "GiB of memory. The streamed set is three times as large.")
 STEPS = flags.DEFINE_integer("steps", 1000, "Of each streamed training.")
 

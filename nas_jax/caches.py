@@ -30,6 +30,7 @@ def drop_abandoned(paths: Iterable[Path]) -> None:
     """Deletes those that nothing marks as in use, which killed processes have left."""
     for path in paths:
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+            mode = os.O_RDONLY if path.is_dir() else os.O_RDWR  # NFS locks only what is writable
+            stack.callback(os.close, descriptor := os.open(path, mode | os.O_NOFOLLOW))
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             (shutil.rmtree if path.is_dir() else os.unlink)(path)

@@ -213,7 +213,11 @@ def test_other_searches_deliver_the_model_that_they_scored(tmp_path, options):
 
 
 @pytest.mark.parametrize(
-    "page", ["architectures.md", pytest.param("commands.md", marks=pytest.mark.full)]
+    "page",
+    [
+        "architectures.md",
+        *(pytest.param(page, marks=pytest.mark.full) for page in ("commands.md", "clusters.md")),
+    ],
 )
 def test_the_manuals_examples_run(page, tmp_path):
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")

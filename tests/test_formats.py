@@ -75,8 +75,9 @@ def test_nothing_in_someone_elses_folder_is_run_or_followed(old, tmp_path, monke
     with pytest.raises(InputError, match="method was theirs:Method"):
         nas_jax.search(workdir=".", **SEARCH)
     shutil.copy(STORED / "format_1" / "run.json", old)
-    (old / "curves.jsonl").unlink()
-    (old / "curves.jsonl").symlink_to(ours)
-    with pytest.raises(InputError, match="is a link"):
-        nas_jax.search(workdir=".", **SEARCH | {"max_trials": 4})
+    for name in "curves.jsonl", "model":
+        (old / name).rename(tmp_path / name)
+        (old / name).symlink_to(tmp_path / name)
+        with pytest.raises(InputError, match=f"{name} is a link"):
+            nas_jax.search(workdir=".", **SEARCH | {"max_trials": 4})
     assert (ours.read_text(), (tmp_path / "ran").exists()) == ("ours", False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import shutil
 import signal
 
@@ -9,6 +10,7 @@ import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
+import nas_jax
 from nas_jax import InputError, RunError
 from nas_jax.runs import mirror
 from nas_jax.runs.folder import Folder
@@ -99,7 +101,7 @@ def test_nothing_that_is_not_this_run_is_overwritten(tmp_path):
 @pytest.mark.usefixtures("world")
 def test_a_store_that_fails_costs_no_work(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="mirror nope://host/run cannot be used") as refusal:
-        search(tmp_path / "run", max_trials=4, mirror="nope://me:secret@host/run")
+        search(tmp_path / "run", max_trials=4, mirror="nope://me:sec/secret@host/run")
     assert "secret" not in str(refusal.value)
 
     def fail_later(self, path, content, pipe=LocalFileSystem.pipe_file):
@@ -113,6 +115,38 @@ def test_a_store_that_fails_costs_no_work(tmp_path, monkeypatch):
             search(tmp_path / "run", max_trials=4, mirror=tmp_path / "copy")
     search(tmp_path / "run", max_trials=4, mirror=tmp_path / "copy")
     assert files_of(tmp_path / "copy") == files_of(tmp_path / "run")
+
+
+@pytest.mark.usefixtures("world")
+def test_a_damaged_or_emptied_folder_never_spoils_its_mirror(tmp_path):
+    workdir, copy = tmp_path / "run", tmp_path / "copy"
+    search(workdir, max_trials=4, mirror=copy)
+    before = contents(copy)
+    (workdir / "trials.jsonl").write_text("rubbish\n")
+    with pytest.raises(InputError, match="damaged"):
+        search(workdir, max_trials=4, mirror=copy)
+    for path in workdir.glob("[a-z]*"):
+        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+    search(workdir, max_trials=4, seed=1)
+    with pytest.raises(InputError, match="holds another run than"):
+        search(workdir, max_trials=4, seed=1, mirror=copy)
+    assert contents(copy) == before
+
+
+def test_a_machine_stops_copying_once_another_has_taken_over(world, tmp_path):
+    old, copy, taken = tmp_path / "old", tmp_path / "copy", []
+    search(old, max_trials=4, mirror=copy)
+
+    def take_over(line):
+        if line.startswith("Resuming"):
+            search(tmp_path / "new", max_trials=6, mirror=copy)
+            taken.append(contents(copy))
+
+    with pytest.raises(RunError, match="another process has taken it over"):
+        nas_jax.search(workdir=old, method="gsa", max_trials=30, mirror=copy, progress=take_over)
+    assert taken == [contents(copy)]
+    with pytest.raises(InputError, match="holds another run than"):
+        search(old, max_trials=30, mirror=copy)
 
 
 @contextlib.contextmanager

@@ -55,15 +55,35 @@ def settle(pool):
     return [event for _ in range(3) for event in pool.wait(0)]
 
 
-def test_the_costliest_job_that_fits_starts_first():
+def test_the_costliest_job_starts_first_and_waits_for_memory():
     pool = Pool([Setup()] * 2, site := Nodes())
     pool.free_memory = lambda sizes: 10 - sum(sizes)
     for name, cost in {"small": (1, 1), "long": (9, 6), "wide": (8, 6), "middling": (5, 2)}.items():
         pool.submit(name, lambda name=name: name, cost=Cost(*cost))
     settle(pool)
+    assert [link.jobs for link in site.links] == [["long"], []]
     site.links[0].say(DONE)
     assert settle(pool) == [("long", DONE)]
     assert [link.jobs for link in site.links] == [["long", "wide"], ["middling"]]
+
+
+def test_a_retry_waits_for_a_fresh_worker_and_lost_nodes_blame_no_candidate():
+    pool = Pool([Setup()] * 2, site := Nodes())
+    for name in "doomed", "quick":
+        pool.submit(name, lambda name=name: name)
+    settle(pool)
+    site.links[1].say(DONE)
+    site.links[0].say(End("died"))
+    settle(pool)
+    assert [link.jobs for link in site.links] == [["doomed"], ["quick"], ["doomed"]]
+
+    def lose_nodes():
+        for _ in range(20):
+            site.links[-1].say(End("was lost", is_own=False))
+            assert not settle(pool)
+
+    with pytest.raises(RunError, match="lost 20 workers"):
+        lose_nodes()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +93,6 @@ def test_the_costliest_job_that_fits_starts_first():
         ([End("hung"), Failed("crashed", "MemoryError")], True),
         ([End("died"), Advanced(1, 0, 0, b"checkpoint"), End("died")], False),
         ([End("died"), *[End("was lost", is_own=False)] * 8], False),
-        ([End("was lost", is_own=False)] * 10, True),
     ],
 )
 def test_only_a_second_end_of_its_own_fails_a_job(ends, fails):
@@ -102,8 +121,9 @@ def test_one_worker_waits_for_the_next_node_and_the_pool_grows_with_it():
 def test_workers_that_cannot_start_end_the_run_and_fail_no_candidate():
     pool = Pool([Setup()], site := Nodes(room=0))
     pool.submit("key", lambda: "job")
-    site.links[-1].say(End("died"))
-    assert not settle(pool)
+    for _ in range(3):
+        site.links[-1].say(End("died"))
+        assert not settle(pool)
     site.links[-1].say(End("died again"))
     with pytest.raises(RunError, match="could not start: it died again"):
         settle(pool)

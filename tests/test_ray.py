@@ -1,6 +1,7 @@
 """Real Ray clusters, which the tests start on loopback."""
 
 import ipaddress
+import os
 import secrets
 import signal
 import socket
@@ -17,7 +18,6 @@ from nas_jax.runs.ray_session import on_loopback
 from tests.commands import (
     answer_of,
     logged,
-    result_of,
     run,
     scores_of,
     signal_when,
@@ -122,8 +122,14 @@ def test_a_local_cluster_stays_on_loopback_and_stops_whole(on_one_worker, tmp_pa
     assert "Running on a Ray cluster" in run(*flags).stderr
     assert answer_of(tmp_path / "run") == answer_of(on_one_worker)
 
-    run("train", "--arch=F64", f"--workdir={tmp_path}/trained", "--ray_address=local")
-    assert result_of(tmp_path / "trained")["test_accuracy"] > 0.5
+
+@needs_ray
+def test_a_program_starts_one_local_cluster_after_another(tmp_path):
+    first, second = (
+        nas_jax.train(workdir=tmp_path / name, arch="F64", ray_address="local") for name in "ab"
+    )
+    assert first.test_accuracy == second.test_accuracy > 0.5
+    assert "RAY_AUTH_TOKEN" not in os.environ
 
 
 @needs_ray

@@ -5,7 +5,6 @@ import hashlib
 import os
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -64,7 +63,7 @@ def store(key: str, loaded: Loaded) -> None:
     partial = folder / f"{key}.{os.getpid()}"
     try:
         with contextlib.suppress(OSError):
-            _make_room(folder, images.nbytes)
+            make_room(images.nbytes)
             stored.save(images, partial)
             partial.replace(folder / f"{key}.pixels")  # another run may have the old one mapped
             entry = _checksum(images, facts), images.dtype.name, images.shape, facts
@@ -81,10 +80,12 @@ def _checksum(images: Pixels, facts: Facts) -> int:
     return checksum
 
 
-def _make_room(folder: Path, needed: int) -> None:
+def make_room(needed: int) -> None:
     """Drops the least recently used."""
-    finished = (path for path in folder.iterdir() if path.suffix != ".partial")
-    for path in sorted(finished, key=lambda path: -path.stat().st_mtime):
-        needed += path.stat().st_size
-        if needed > MOST_BYTES:
-            path.unlink()
+    folder = private_cache("images")
+    with contextlib.suppress(OSError):
+        finished = [x for x in folder.iterdir() if x.suffix != ".partial"] if folder else []
+        for path in sorted(finished, key=lambda path: -path.stat().st_mtime):
+            needed += path.stat().st_size
+            if needed > MOST_BYTES:
+                path.unlink()

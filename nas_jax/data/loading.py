@@ -31,6 +31,7 @@ def load(files: Sequence[File], size: Size, progress: Callable[[str], None] | No
         retried = decode_all([files[place] for place in cached.facts.faults], (1, 1))
         if all([decoded.fault for decoded in retried]):  # noqa: C419  # ends the decoders
             return cached
+    image_cache.make_room(len(files) * math.prod(size))  # a large set is decoded straight into it
     loaded = _decode(files, size, progress)
     image_cache.store(key, loaded)
     return loaded

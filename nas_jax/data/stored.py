@@ -91,7 +91,8 @@ class Stored:
 
     def _stretches(self, rows: np.ndarray) -> list[tuple[int, int]]:
         """The place and length in the file of each run of consecutive rows."""
-        rows = np.ravel(rows).astype(np.int64)
+        rows = np.ravel(rows)
+        assert rows.dtype.kind == "i"
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"there are only {len(self)} images")
         block = rows // max(CHUNK_VALUES // self._row_bytes, 1)  # a read has a greatest length
@@ -150,10 +151,13 @@ def fill(images: Pixels, parts: Iterator[np.ndarray]) -> Pixels:
 def changed(images: Pixels, change: Callable[[np.ndarray], np.ndarray]) -> Pixels:
     """A part at a time, unless the change needs no copy."""
     first = change(sample := np.asarray(images[:1]))
-    if isinstance(images, np.ndarray) and np.may_share_memory(first, sample):
+    is_view = np.may_share_memory(first, sample)
+    if is_view and isinstance(images, np.ndarray):
         return change(images)
-    if first is sample:
-        return images
+    if is_view and first.flags.c_contiguous:
+        reshaped = copy.copy(images)  # the same bytes
+        reshaped.shape = len(images), *first.shape[1:]
+        return reshaped
     return fill(blank((len(images), *first.shape[1:]), first.dtype), map(change, in_parts(images)))
 
 

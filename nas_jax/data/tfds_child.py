@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,15 +36,22 @@ def arrays_of(name: str, size: Size) -> dict[str, Any]:
 
     arrays: dict[str, Any] = {"class_names": builder.info.features[keys[1]].names}
     for theirs in sorted(builder.info.splits.keys() & SPLITS.keys()):
-        images, labels = [], []
+        images: Any = None
+        labels: list[int] = []
+        count = builder.info.splits[theirs].num_examples
         for example in _examples(builder, theirs, keys):
-            if example[keys[1]] >= 0:  # a benchmark's hidden test labels are -1
-                images.append(fit(example[keys[0]], size) if size[0] else example[keys[0]])
-                labels.append(example[keys[1]])
-                if images[-1].shape != images[0].shape:
-                    raise InputError(f"the images of {name} differ in size; set image_size")
-        if images:
-            arrays |= {f"x_{SPLITS[theirs]}": np.stack(images), f"y_{SPLITS[theirs]}": labels}
+            if example[keys[1]] < 0:  # a benchmark's hidden test labels are -1
+                continue
+            image = fit(example[keys[0]], size) if size[0] else example[keys[0]]
+            if images is None:  # in a file, since memory may not hold them
+                with tempfile.TemporaryFile() as file:
+                    images = np.memmap(file, image.dtype, "w+", shape=(count, *image.shape))
+            if image.shape != images.shape[1:]:
+                raise InputError(f"the images of {name} differ in size; set image_size")
+            images[len(labels)] = image
+            labels.append(example[keys[1]])
+        if labels:
+            arrays |= {f"x_{SPLITS[theirs]}": images[: len(labels)], f"y_{SPLITS[theirs]}": labels}
     return arrays
 
 

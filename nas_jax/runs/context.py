@@ -38,6 +38,7 @@ class Context:
     source: str | None
     data_notes: list[str]
     folder: Folder
+    mirror: Mirror | None
     pool: Pool | Share
     machine: Machine
     progress: Callable[[str], None] | None
@@ -63,6 +64,8 @@ class Context:
         settings = {"verb": verb, "data": self.data.digest()} | shared | settings
         run = self.folder.resume(settings) or Run(FORMAT, settings, self.precision)
         self.precision = run.precision
+        if self.mirror:
+            self.mirror.start()
         flags = {name: x for name in _RECORDED_FLAGS if (x := getattr(self.options, name, None))}
         facts = self.data.shape, self.data.classes, tuple(self.data_notes)
         return msgspec.structs.replace(run, origin=Origin(self.source, flags, *facts))
@@ -159,17 +162,21 @@ def open_run(
         workers.share() if isinstance(workers, SharedPool) else own_pool(workers, options, progress)
     )
     with opened as pool:
+        folder = Folder(workdir)
+        if folder.shared_data.exists():
+            with folder:  # which clears a killed run's copy, whose room this one may need
+                pass
         notes: list[str] = []
         dataset = origin.load(source, options, notes.append, progress)
         machine = Machine(pool.describe(), options, pool.reach())
         if check:
             check(dataset, machine)
-        place = origin.recorded(source, Folder(workdir))
-        with Folder(workdir) as folder, contextlib.ExitStack() as stack:
-            if options.mirror:
-                stack.enter_context(Mirror(options.mirror, folder, progress or (lambda _: None)))
+        place, say = origin.recorded(source, folder), progress or (lambda _: None)
+        mirror = Mirror(options.mirror, folder, say) if options.mirror else None
+        with folder, mirror or contextlib.nullcontext():
+            folder.run()  # a newer format is named as such, before any other file is read
             context = Context(
-                options, dataset, place, notes, folder, pool, machine, progress, started
+                options, dataset, place, notes, folder, mirror, pool, machine, progress, started
             )
             del dataset
             yield context

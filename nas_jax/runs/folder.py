@@ -30,6 +30,7 @@ class Folder:
         self.model = self.path / "model"
         self.report = self.path / "report.html"
         self.shared_data = self.path / ".shared-data"
+        self.restoring = self.path / ".restoring"
         leading = ("id", "iteration", "architecture")
         self.trials = Log(self.path / "trials.jsonl", Record, leading)
         self.iterations = Log(self.path / "iterations.jsonl", dict[str, Any])
@@ -38,6 +39,10 @@ class Folder:
         self._lock = filelock.FileLock(self.path / ".lock", blocking=False)
 
     def __enter__(self) -> Self:
+        inner = self.model, self.path / "weights", self.shared_data, self.restoring
+        for path in *inner, *(log.path for log in self._logs):
+            if path.is_symlink():  # someone else's folder must not lead to our other files
+                raise InputError(f"{path} is a link, and a run writes only in its own folder")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -67,12 +72,11 @@ class Folder:
     def require_whole(self) -> None:
         """A damaged or a newer file is refused before anything is written."""
         for log in self._logs:
-            if log.path.is_symlink():  # someone else's folder must not lead to our other files
-                raise InputError(f"{log.path} is a link, and a run writes only in its own folder")
             log.read()
         self.standing()
-        if outcome := self.outcome():
-            read_weights(self.model, outcome.weights_digest)
+        self.outcome()
+        if digest := saved_digest(self.model):
+            read_weights(self.model, digest)
         for path in self.path.glob("weights/*.safetensors"):
             self.weights(path.stem)
 

@@ -21,10 +21,11 @@ from nas_jax.files import write_atomically
 from nas_jax.runs.folder import Folder
 from nas_jax.stopping import Stopped
 
-IDENTITY, STANDING = ".mirror-id", "standing.json"
+WRITERS = ".mirror-writers"  # a token for each process that has copied the run, in order
+STANDING = "standing.json"
 # Each comes after what it relies on. Nothing else is copied, either way, or deleted.
 ORDER = (
-    r"\.mirror-id",
+    r"\.mirror-writers",
     r"run\.json",
     r"splits\.csv",
     r"weights/trial-\d+\.safetensors",
@@ -44,36 +45,45 @@ Version = tuple[int, int, int]  # a file's inode, length and time
 
 
 class Mirror:
-    """Use it within the folder's lock. It copies in the background, and once more at the end."""
+    """Use it within the folder's lock. Entering restores, and `start` begins the copying."""
 
     def __init__(self, url: str, folder: Folder, say: Callable[[str], None]) -> None:
         self._url, self._folder, self._say = url, folder, say
-        self._title = re.sub(r"(?<=://)[^/]*@|\?.*", "", url)  # without any password
+        self._title = re.sub(r"(?<=://).*@|\?.*", "", url)  # without any password
+        self._token = secrets.token_hex(8)
         self._copied: dict[str, Version | None] = {}
         self._ending, self._fault = threading.Event(), ""
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
         import fsspec
+        from fsspec.implementations.local import LocalFileSystem
 
         with self._faults_as(InputError):
             self._store, self._root = fsspec.url_to_fs(self._url)
-            if "file" in self._store.protocol:
+            if isinstance(self._store, LocalFileSystem):
                 if Path(self._root).resolve() == self._folder.path.resolve():
                     raise InputError(f"mirror={self._title} is the workdir itself")
-                self._store = fsspec.filesystem("file", auto_mkdir=True)
+                self._store = LocalFileSystem(auto_mkdir=True)
             self._copied = dict.fromkeys(self._listing())
             self._catch_up()
-            if not (self._folder.path / IDENTITY).exists():
-                write_atomically(self._folder.path / IDENTITY, secrets.token_hex(16).encode())
-            self._upload()
-        self._thread.start()
         return self
+
+    def start(self) -> None:
+        """Once the run is known to be whole and the one asked for. Any other writer then stops."""
+        writers = "\n".join([*_writers(self._folder), self._token])
+        write_atomically(self._folder.path / WRITERS, writers.encode())
+        with self._faults_as(InputError):
+            self._upload(is_claim=True)
+        self._thread.start()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._ending.set()
-        self._thread.join(LAST_SECONDS if kind and issubclass(kind, Stopped) else None)
-        if self._fault and not kind:
+        if self._thread.ident:
+            self._thread.join(LAST_SECONDS if kind and issubclass(kind, Stopped) else None)
+        if self._thread.is_alive():
+            self._say(f"Warning: the mirror {self._title} lacks the latest changes, but resumes")
+        elif self._fault and not kind:
             raise RunError(
                 f"the run is finished in {self._folder.path}, but {self._fault}. "
                 "The same command copies it again"
@@ -100,8 +110,10 @@ class Mirror:
         except InputError:
             raise
         except Exception as error:  # each store's library has errors of its own
-            cause = str(error).replace(self._url, self._title) or type(error).__name__
-            raise kind(f"the mirror {self._title} cannot be used: {cause}") from None
+            cause = str(error) * (self._url == self._title)  # it might quote a password
+            raise kind(
+                f"the mirror {self._title} cannot be used: {cause or type(error).__name__}"
+            ) from None
 
     def _listing(self) -> list[str]:
         self._store.invalidate_cache()
@@ -114,23 +126,25 @@ class Mirror:
 
     def _catch_up(self) -> None:
         """Restores the mirror's run if the folder has none, or an earlier state of the same."""
-        ours, theirs = self._folder, Folder(self._folder.path / ".restoring")
+        ours, theirs = self._folder, Folder(self._folder.restoring)
         run = ours.own_run()
-        if not self._copied.keys() - {IDENTITY}:
+        if not self._copied.keys() - {WRITERS}:
             return
         if "run.json" not in self._copied:
             raise InputError(f"mirror={self._title} holds files but no run.json; use another")
         shutil.rmtree(theirs.path, ignore_errors=True)
         try:
-            self._download(self._copied.keys() & {IDENTITY, "run.json", STANDING}, theirs.path)
-            theirs.run()
-            if run and not (_identity(ours) and _identity(ours) == _identity(theirs)):
+            self._download(self._copied.keys() & {WRITERS, "run.json", STANDING}, theirs.path)
+            stored = theirs.run()
+            is_same = run and stored and run.settings == stored.settings
+            if run and is_same and _carries_on(ours, theirs):
+                return
+            if run and not (is_same and _carries_on(theirs, ours)):
                 raise InputError(
                     f"mirror={self._title} holds another run than {ours.path}. To resume that "
                     "one, use an empty workdir; to copy this one, use another mirror"
                 )
-            if not run or theirs.standing().seconds > ours.standing().seconds:
-                self._restore(theirs)
+            self._restore(theirs)
         except InputError as error:
             raise InputError(str(error).replace(str(theirs.path), self._title)) from None
         finally:
@@ -138,33 +152,48 @@ class Mirror:
 
     def _restore(self, staged: Folder) -> None:
         self._say(f"Restoring the run from {self._title}")
-        self._download(self._copied, staged.path)
+        wanted = [name for name in self._copied if name != staged.report.name]  # it may be stale
+        self._download(wanted, staged.path)
         staged.require_whole()
-        for name in self._versions().keys() - self._copied.keys():
+        for name in self._versions().keys() - set(wanted):
             (self._folder.path / name).unlink()
         # Last, so that a restoring that was cut short still counts as the earlier state.
-        for name in sorted(self._copied, key=STANDING.__eq__):
+        for name in sorted(wanted, key=STANDING.__eq__):
             (self._folder.path / name).parent.mkdir(exist_ok=True)
             (staged.path / name).replace(self._folder.path / name)
-        self._copied = dict(self._versions())
+        self._copied |= self._versions()
 
     def _download(self, names: Iterable[str], folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         for name in names:
             write_atomically(folder / name, self._store.cat_file(f"{self._root}/{name}"))
 
-    def _upload(self) -> None:
+    def _upload(self, is_claim: bool = False) -> None:
         with contextlib.ExitStack() as stack:
             versions, files = self._snapshot(stack)
+            if files and not is_claim:
+                writers = self._store.cat_file(f"{self._root}/{WRITERS}")
+                if not writers.endswith(self._token.encode()):
+                    raise RuntimeError("another process has taken it over")
             for name, file in files.items():
-                # Some stores write in place, which a kill would leave half done.
-                self._store.pipe_file(f"{self._root}/.partial", file.read(versions[name][1]))
-                self._store.mv(f"{self._root}/.partial", f"{self._root}/{name}")
+                self._put(name, file.read(versions[name][1]))
                 self._copied[name] = versions[name]
+        # Weights go only when others have taken their place.
+        renewed = {posixpath.dirname(name) for name in versions} - {""}
         for name in self._copied.keys() - versions.keys():
-            with contextlib.suppress(FileNotFoundError):
-                self._store.rm_file(f"{self._root}/{name}")
-            del self._copied[name]
+            if posixpath.dirname(name) in renewed:
+                with contextlib.suppress(FileNotFoundError):
+                    self._store.rm_file(f"{self._root}/{name}")
+                del self._copied[name]
+
+    def _put(self, name: str, content: bytes) -> None:
+        """An object appears whole or not at all, but a file is written in place."""
+        path, partial = f"{self._root}/{name}", f"{self._root}/.{self._token}.partial"
+        if self._store.async_impl:
+            self._store.pipe_file(path, content)
+        else:
+            self._store.pipe_file(partial, content)
+            self._store.mv(partial, path)
 
     def _snapshot(self, stack: Any) -> tuple[dict[str, Version], dict[str, BinaryIO]]:
         """The folder at one moment, and its changed files. Open, they outlast a replacement."""
@@ -192,6 +221,13 @@ def _in_order(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(x for form in ORDER for x in given if re.fullmatch(form, x)))
 
 
-def _identity(folder: Folder) -> bytes | None:
-    path = folder.path / IDENTITY
-    return path.read_bytes() if path.exists() else None
+def _writers(folder: Folder) -> list[str]:
+    path = folder.path / WRITERS
+    return path.read_text(errors="replace").split() if path.exists() else []
+
+
+def _carries_on(later: Folder, earlier: Folder) -> bool:
+    """Whether it has had the same writers first, and has come at least as far."""
+    first = _writers(earlier)
+    is_descended = bool(first) and _writers(later)[: len(first)] == first
+    return is_descended and later.standing().seconds >= earlier.standing().seconds

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import connection
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -16,7 +17,8 @@ from nas_jax.runs.estimates import Cost
 from nas_jax.runs.launch import End, Launched, Setup
 from nas_jax.runs.messages import Advanced, Alive, Event, Failed, Job, Ready
 
-MOST_OWN_ENDS, MOST_ENDS = 2, 10  # of a job's workers, since its last checkpoint
+MOST_OWN_ENDS, MOST_ENDS = 2, 20  # of a job's workers, since its last checkpoint
+SPARE_STARTS = 2  # that may fail in a row, beyond one for each worker
 REMINDER_SECONDS = 20.0
 AT_ONCE = Cost(math.inf, 0)
 
@@ -72,6 +74,7 @@ class _Worker:
         self.link = link
         self.task: _Task | None = None
         self.ready: Ready | None = None
+        self.is_used = False
         self.programs: collections.deque[Hashable] = collections.deque(maxlen=KEPT_PROGRAMS)
 
 
@@ -92,7 +95,8 @@ class Pool:
         self._unstarted = [given for given in setups if isinstance(given, Setup)]
         self._backlog: list[_Task] = []
         self._events: list[tuple[Any, Event]] = []
-        self._failed_starts, self._capacity, self._said_at = 0, math.inf, time.monotonic()
+        self._failed_starts, self._capacity, self._waited = 0, math.inf, 0.0
+        self._has_started = False
         self.is_intact = True  # unless an interruption has cut a message in two
         # The memory that is left beside jobs of these sizes, where several runs share the pool.
         self.free_memory: Callable[[list[int]], float] = lambda _: math.inf
@@ -129,8 +133,9 @@ class Pool:
             if worker.task is None and worker.link.setup in self._unstarted:
                 self._unstarted.remove(worker.link.setup)
                 kept.append(worker)
-            else:
-                worker.link.stop()
+        unwanted = [worker.link for worker in self._workers if worker not in kept]
+        with ThreadPoolExecutor(len(unwanted) or 1) as threads:  # each takes time to die
+            list(threads.map(lambda link: link.stop(), unwanted))
         self._workers, self._backlog, self._events = kept, [], []
         if setups:
             self._fill()
@@ -182,35 +187,42 @@ class Pool:
             self._workers.append(_Worker(self._site.start(self._unstarted.pop(0))))
 
     def _dispatch(self) -> None:
-        for task in sorted(self._backlog, key=lambda task: -task.cost.work):
+        for task in sorted(self._backlog, key=lambda task: (not task.ends, -task.cost.work)):
             sizes = [other.cost.memory for other in self._running()]
-            if sizes and task.cost.memory > self.free_memory(sizes):
-                continue
-            if not (worker := self._idle_worker(task)):
+            if not self._idle() or (sizes and task.cost.memory > self.free_memory(sizes)):
                 return
+            if not (worker := self._worker_for(task)):
+                continue
             if task.program is not None and task.program not in worker.programs:
                 worker.programs.append(task.program)
-            job, worker.task, self.is_intact = task.make_job(), task, False
+            job = task.make_job()
+            worker.task, worker.is_used, self.is_intact = task, True, False
             self._backlog.remove(task)
             worker.link.send(job)
             self.is_intact = True
 
-    def _idle_worker(self, task: _Task) -> _Worker | None:
-        idle = [worker for worker in self._workers if worker.ready and not worker.task]
-        for worker in sorted(idle, key=lambda worker: task.program not in worker.programs):
-            if not (task.refresh and worker.programs and worker.link.is_spent()):
+    def _idle(self) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.ready and not worker.task]
+
+    def _worker_for(self, task: _Task) -> _Worker | None:
+        if any(end.is_own for end in task.ends):
+            fresh = next((worker for worker in self._idle() if not worker.is_used), None)
+            if not fresh and self._count_ready() >= self.size:  # so none is on its way
+                self._replace(self._idle()[0])
+            return fresh
+        for worker in sorted(self._idle(), key=lambda worker: task.program not in worker.programs):
+            if not (task.refresh and worker.is_used and worker.link.is_spent()):
                 return worker
             self._replace(worker)
         return None
 
+    def _count_ready(self) -> int:
+        return sum(worker.ready is not None for worker in self._workers)
+
     def _listen(self, timeout: float) -> None:
         workers: dict[object, _Worker] = {x.link.connection: x for x in self._workers}
-        if any(worker.ready for worker in self._workers):
-            self._said_at = time.monotonic()
-        elif time.monotonic() - self._said_at > REMINDER_SECONDS:
-            self._said_at = time.monotonic()
-            self._say("Waiting for a worker to start, or for room on the cluster")
-        for end in connection.wait([x.link.connection for x in self._workers], max(timeout, 0)):
+        began, ends = time.monotonic(), [worker.link.connection for worker in self._workers]
+        for end in connection.wait(ends, max(timeout, 0)):
             worker, self.is_intact = workers[end], False
             message = worker.link.receive()
             self.is_intact = True
@@ -218,18 +230,22 @@ class Pool:
                 self._lose(worker, message)
             else:
                 self._take(worker, msgspec.msgpack.decode(message, type=Event))
+        self._waited = 0 if self._count_ready() else self._waited + time.monotonic() - began
+        if self._waited > REMINDER_SECONDS:
+            self._waited = 0
+            self._say("Waiting for a worker to start, or for room on the cluster")
 
     def _take(self, worker: _Worker, event: Event) -> None:
         task, platform = worker.task, worker.link.setup.platform
         if isinstance(event, Ready):
-            worker.ready, self._failed_starts = event, 0
+            worker.ready, self._failed_starts, self._has_started = event, 0, True
             self._fill()
-        elif isinstance(event, Failed) and platform and not any(x.ready for x in self._workers):
+        elif isinstance(event, Failed) and platform and not self._has_started:
             raise InputError(
                 f"platform={platform}: JAX finds no such device. BUILD.md says how to "
                 f"install for one. {event.error}".strip()
             )
-        elif isinstance(event, Failed) and (not task or event.status == "crashed"):
+        elif isinstance(event, Failed) and event.status == "crashed":
             self._lose(worker, End(f"failed with {event.error}"))
         elif task and not isinstance(event, Alive):
             self._events.append((task.key, event))
@@ -240,20 +256,27 @@ class Pool:
 
     def _lose(self, worker: _Worker, end: End) -> None:
         self._failed_starts += not worker.ready
-        if self._failed_starts > len(self._workers) and not any(x.ready for x in self._workers):
-            raise RunError(f"a worker could not start: it {end.cause}")
+        if not worker.ready and self._failed_starts > len(self._workers) + SPARE_STARTS:
+            if len(self._workers) == 1 or not self._count_ready():
+                raise RunError(f"a worker could not start: it {end.cause}")
+            self._say(f"A worker {end.cause} as it started, so the others go on without it")
+            worker.link.stop()
+            self._workers.remove(worker)
+            return
         self._replace(worker)
         self._fill()
         if not (task := worker.task):
             self._say(f"A worker {end.cause}, so another starts")
             return
         task.ends.append(end)
-        if sum(x.is_own for x in task.ends) < MOST_OWN_ENDS and len(task.ends) < MOST_ENDS:
+        if sum(x.is_own for x in task.ends) == MOST_OWN_ENDS:
+            error = f"{MOST_OWN_ENDS} workers ended on it; the last {end.cause}"
+            self._events.append((task.key, Failed("crashed", error)))
+        elif len(task.ends) == MOST_ENDS:  # which is no fault of the candidate's
+            raise RunError(f"one job has lost {MOST_ENDS} workers; the last {end.cause}")
+        else:
             self._say(f"A worker {end.cause}, so its job runs again")
             self._backlog.append(task)
-        else:
-            error = f"{len(task.ends)} workers ended on it; the last {end.cause}"
-            self._events.append((task.key, Failed("crashed", error)))
 
     def _replace(self, worker: _Worker) -> None:
         worker.link.stop()

@@ -7,7 +7,6 @@ import re
 import secrets
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Iterator
 from unittest import mock
@@ -26,14 +25,14 @@ def on_ray(address: str, platform: str | None) -> Iterator[Site]:
     if not re.fullmatch(r"local|auto|([\w.-]+|\[[\w:]+\]):\d{1,5}", address):
         raise InputError(f"ray_address={address}: expected local, auto or HOST:PORT")
     with contextlib.ExitStack() as stack:
-        if address == "local":
-            stack.enter_context(_token_of_its_own())
         try:
             import ray
         except ImportError:
             raise InputError('ray_address needs Ray: install nas_jax with ".[ray]"') from None
         if not ray.is_initialized():
-            stack.enter_context(on_loopback() if address == "local" else contextlib.nullcontext())
+            if address == "local":
+                stack.enter_context(_token_of_its_own())
+                stack.enter_context(on_loopback())
             stack.callback(ray.shutdown)
             _connect(address)
 
@@ -60,10 +59,18 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
-def _token_of_its_own() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def _token_of_its_own() -> Iterator[None]:
     """Whoever can reach a cluster can run code on it, and every user can reach loopback."""
+    from ray._private.authentication_test_utils import reset_auth_token_state
+
     variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    return mock.patch.dict(os.environ, {} if "RAY_AUTH_MODE" in os.environ else variables)
+    try:
+        with mock.patch.dict(os.environ, {} if "RAY_AUTH_MODE" in os.environ else variables):
+            reset_auth_token_state()  # Ray reads both only once
+            yield
+    finally:
+        reset_auth_token_state()
 
 
 def _connect(address: str) -> None:
@@ -76,7 +83,7 @@ def _connect(address: str) -> None:
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
         # Ray's processes import from the present folder, which may be someone else's.
-        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+        with contextlib.chdir("/"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)  # type: ignore[arg-type]
     except (OSError, OverflowError, RuntimeError) as error:
         raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None

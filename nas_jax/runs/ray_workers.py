@@ -4,6 +4,8 @@ import contextlib
 import queue
 import secrets
 import threading
+import time
+from collections.abc import Iterator
 from multiprocessing import connection
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,8 @@ from nas_jax.runs.messages import Fit, Job
 from nas_jax.runs.pool import Reach, Site
 
 PART_BYTES = 2**26
-RETRY_SECONDS, CLEANING_SECONDS = 3.0, 2.0
+RETRY_SECONDS, CLEANING_SECONDS = 3.0, 1.5
+POLL_SECONDS, PLACING_SECONDS = 1.0, 15.0
 
 _Actor: Any = ray.remote(relay.Relay)
 
@@ -35,18 +38,22 @@ class Cluster(Site):
         self.platform, self._token = platform or offered[0], secrets.token_hex(8)
         self._parts: dict[str, relay.Parts] = {}
         self._nodes_with_copies: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock, self._is_closed = threading.Lock(), False
+        self._threads: list[threading.Thread] = []
 
     def start(self, setup: Setup) -> "RayLink":
-        amount = self._amount(setup)
+        link = RayLink(self, setup, self._amount(setup))
+        self._threads = [x for x in self._threads if x.is_alive()] + [link.thread]
+        return link
+
+    def new_actor(self, amount: int) -> Any:
         by_platform: dict[str, dict[str, Any]] = {
             "cpu": {"num_cpus": amount},
             "gpu": {"num_cpus": 0, "num_gpus": amount},
             "tpu": {"num_cpus": 0, "resources": {"TPU": amount}},
         }
-        wanted = by_platform[self.platform]
         # One thread waits for events, and the other can ask for a checkpoint meanwhile.
-        return RayLink(self, setup, _Actor.options(max_concurrency=2, **wanted).remote())
+        return _Actor.options(max_concurrency=2, **by_platform[self.platform]).remote()
 
     def capacity(self, setup: Setup) -> float:
         amount = self._amount(setup)
@@ -66,14 +73,27 @@ class Cluster(Site):
         with self._lock:
             self._nodes_with_copies.add(node)
             if name not in self._parts:
-                self._parts[name] = [x for path in Path(folder).iterdir() for x in _put(path)]
+                self._parts[name] = list(self._put(Path(folder)))
         return str(ray.get(actor.fetch.remote(self._token, name, self._parts[name])))
 
     def close(self) -> None:
+        """No thread may call Ray once it is shut down, or Ray would start a cluster for it."""
+        self._is_closed = True
+        for thread in self._threads:
+            thread.join(RETRY_SECONDS)
         drop = ray.remote(num_cpus=0, max_retries=0)(relay.drop_copies)
         places = (NodeAffinitySchedulingStrategy(x, soft=False) for x in self._nodes_with_copies)
         tasks = [drop.options(scheduling_strategy=x).remote(self._token) for x in places]
         ray.wait(tasks, num_returns=len(tasks), timeout=CLEANING_SECONDS)
+
+    def _put(self, folder: Path) -> Iterator[tuple[str, Any]]:
+        """Ray's store spills to disk what memory cannot hold."""
+        for path in folder.iterdir():
+            with path.open("rb") as file:
+                while part := file.read(PART_BYTES):
+                    if self._is_closed:
+                        raise OSError("the run has ended")
+                    yield path.name, ray.put(part)
 
     def _amount(self, setup: Setup) -> int:
         if self.platform == "cpu":
@@ -84,13 +104,15 @@ class Cluster(Site):
 class RayLink:
     """A thread waits on the actor, and passes its events into a pipe like a local worker's."""
 
-    def __init__(self, cluster: Cluster, setup: Setup, actor: Any) -> None:
-        self.setup, self._cluster, self._actor = setup, cluster, actor
+    def __init__(self, cluster: Cluster, setup: Setup, amount: int) -> None:
+        self.setup, self._cluster, self._amount = setup, cluster, amount
+        self._actor = cluster.new_actor(amount)
         self.connection, self._far_end = connection.Pipe()
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._end = End("was lost", is_own=False)
         self._stopped = threading.Event()
-        threading.Thread(target=self._attend, daemon=True).start()
+        self.thread = threading.Thread(target=self._attend, daemon=True)
+        self.thread.start()
 
     def send(self, job: Job) -> None:
         self._jobs.put(job)
@@ -127,26 +149,40 @@ class RayLink:
                 self._stopped.wait(RETRY_SECONDS)  # Ray may not yet know that the node is gone
 
     def _serve(self) -> None:
-        actor, setup = self._actor, self.setup._replace(platform=self._cluster.platform)
-        node, places = self._when_placed(actor.start.remote(setup, relay.versions())), {}
-        while node and self._pass_on_events() and (job := self._jobs.get()):
+        node, places = self._place(), {}
+        while node and self._pass_on_events() and (job := self._next_job()):
             if (name := Path(job.data).name) not in places or node == relay.node_id():
-                places[name] = self._cluster.place_of(job.data, actor, node)
+                places[name] = self._cluster.place_of(job.data, self._actor, node)
             message = msgspec.msgpack.encode(msgspec.structs.replace(job, data=places[name]))
-            is_trial = isinstance(job, Fit) and not job.send_checkpoints
-            ray.get(actor.send.remote(message, is_trial), timeout=launch.STALLED_SECONDS)
+            _answer(self._actor.send.remote(message, isinstance(job, Fit)))
 
-    def _when_placed(self, started: Any) -> str | None:
+    def _place(self) -> str | None:
+        """Returns its node. A training settles for fewer cores if other jobs hold some."""
+        arguments = self.setup._replace(platform=self._cluster.platform), relay.versions()
+        started, began = self._actor.start.remote(*arguments), time.monotonic()
         while not self._stopped.is_set():
             with contextlib.suppress(GetTimeoutError):
-                return str(ray.get(started, timeout=1.0))
+                return str(ray.get(started, timeout=POLL_SECONDS))
+            is_divisible = self._cluster.platform == "cpu" and self._amount > 1
+            if is_divisible and time.monotonic() - began > PLACING_SECONDS:
+                ray.kill(self._actor)
+                self._amount //= 2
+                self._actor = self._cluster.new_actor(self._amount)
+                started, began = self._actor.start.remote(*arguments), time.monotonic()
         return None
+
+    def _next_job(self) -> Job | None:
+        """Meanwhile it asks after the actor, so that no job goes to a node that is long gone."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._jobs.get(timeout=POLL_SECONDS)
+            _answer(self._actor.__ray_ready__.remote())
 
     def _pass_on_events(self) -> bool:
         """Until none is due. Returns whether the worker lives."""
         is_due = True
         while is_due:
-            message, is_due = ray.get(self._actor.receive.remote(), timeout=launch.STALLED_SECONDS)
+            message, is_due = _answer(self._actor.receive.remote())
             if isinstance(message, End):
                 self._end = message
                 return False
@@ -161,10 +197,8 @@ def _amounts(platform: str) -> list[int]:
     return [amount for amount in amounts if amount]
 
 
-def _put(path: Path) -> relay.Parts:
-    """Ray's store spills to disk what memory cannot hold."""
-    with path.open("rb") as file:
-        return [(path.name, ray.put(part)) for part in iter(lambda: file.read(PART_BYTES), b"")]
+def _answer(call: Any) -> Any:
+    return ray.get(call, timeout=launch.STALLED_SECONDS)
 
 
 def _gist(error: BaseException) -> str:

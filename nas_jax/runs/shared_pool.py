@@ -1,5 +1,6 @@
 """One pool for several runs, so that one run's waiting is another's turn."""
 
+import collections
 import concurrent.futures
 import contextlib
 import queue
@@ -15,7 +16,7 @@ from nas_jax.progress import to_stderr
 from nas_jax.runs.estimates import Cost
 from nas_jax.runs.launch import Setup
 from nas_jax.runs.machine import Machine
-from nas_jax.runs.messages import Advanced, Event, Job, Ready
+from nas_jax.runs.messages import Advanced, Event, Fit, Job, Ready
 from nas_jax.runs.pool import AT_ONCE, Pool, Reach
 from nas_jax.runs.sites import own_pool
 
@@ -69,12 +70,17 @@ class SharedPool:
 
     def map(self, run: Callable[[T], R], items: Iterable[T], at_once: int | None = None) -> list[R]:
         """Calls `run` on each item, side by side. An error or an interruption stops them all."""
-        at_once = at_once or min(self.size + 1, MOST_RUNS)
-        with concurrent.futures.ThreadPoolExecutor(at_once) as threads:
+        unbegun, calls = collections.deque(items), []
+        running: set[concurrent.futures.Future[R]] = set()
+        with concurrent.futures.ThreadPoolExecutor(at_once or MOST_RUNS) as threads:
             try:
-                calls = [threads.submit(run, item) for item in items]
-                for call in concurrent.futures.as_completed(calls):
-                    call.result()
+                while unbegun or running:
+                    while unbegun and len(running) < (at_once or self.size + 1):  # which may grow
+                        calls.append(threads.submit(run, unbegun.popleft()))
+                        running.add(calls[-1])
+                    done, running = concurrent.futures.wait(running, 1, "FIRST_COMPLETED")
+                    for call in done:
+                        call.result()
             except BaseException:
                 self.is_interrupted = True
                 threads.shutdown(cancel_futures=True)
@@ -156,7 +162,7 @@ class Share:
             return job
 
         self._submitted += 1
-        tagged = self._inbox, key
+        tagged, refresh = (self._inbox, key), isinstance(job, Fit)  # no run has a worker to itself
         self._shared.request(lambda pool: pool.submit(tagged, latest, refresh, program, cost))
 
     def ask_to_save(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -15,6 +16,8 @@ from nas_jax.processes import memory
 from nas_jax.runs import jobs, stepping
 from nas_jax.runs.launch import SAVE_NOW
 from nas_jax.runs.messages import Event, Failed, Fit, Job, Ready
+
+DEVICE_FAULT = re.compile("RESOURCE_EXHAUSTED|INTERNAL:|CUDA_ERROR|[Oo]ut of memory")
 
 
 def main(descriptor: int) -> None:
@@ -51,10 +54,9 @@ def main(descriptor: int) -> None:
 
 
 def _failure(error: Exception) -> Failed:
-    """A lack of memory or a bad disk may be this worker's fault, so another gets a try."""
+    """A lack of memory, a broken device or a bad disk may be this worker's fault, so another gets a try."""
     text = "".join(traceback.format_exception_only(error)).strip()
-    is_short = "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower()
-    is_crash = is_short or isinstance(error, MemoryError | OSError)
+    is_crash = DEVICE_FAULT.search(text) or isinstance(error, MemoryError | OSError)
     return Failed("crashed" if is_crash else "error", text)
 
 
@@ -62,7 +64,7 @@ def _describe_devices() -> Ready | Failed:
     try:
         devices = jax.local_devices()
     except (RuntimeError, AssertionError) as error:  # JAX asserts when it has no back end at all
-        return Failed("error", str(error))
+        return Failed("crashed", str(error))
     limit = (devices[0].memory_stats() or {}).get("bytes_limit")
     return Ready(devices[0].platform, devices[0].device_kind, len(devices), limit, memory())
 
