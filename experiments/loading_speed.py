@@ -54,11 +54,11 @@ def main(_: list[str]) -> None:
             first, again = (timed(command, environment={"XDG_CACHE_HOME": cache}) for _ in range(2))
             height, width, channels = json.loads(first.output)["shape"]
             plain = timed([sys.executable, "-c", PLAIN_LOOP, folder, str(height), str(width)])
-        beyond = (first.peak_bytes - count * height * width * channels) / 2**20
+        peak, pixels = first.peak_bytes / 2**20, count * height * width * channels / 2**20
         print(
             f"{count} photos at {height}x{width}: {first.seconds:.2f} s, "
             f"again {again.seconds:.2f} s, plain loop {plain.seconds:.2f} s; "
-            f"{beyond:.0f} MiB beyond the pixels"
+            f"a peak of {peak:.0f} MiB, for {pixels:.0f} MiB of pixels"
         )
 
 

@@ -249,12 +249,18 @@ def _answer(arguments: Sequence[str]) -> Iterable[str]:
     return [answer] if isinstance(answer, str) else answer
 
 
+def _exit_at_once() -> None:
+    """Workers follow, and the run folder is whole at all times."""
+    api.to_stderr(f"nas-jax: interrupted; {RESUMING}")
+    os._exit(stopping.Terminated.STATUS)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 2 for bad input and 1 for a failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as in our files
     try:
-        with stopping.on_signals():
+        with stopping.on_signals(_exit_at_once):
             for text in _answer(sys.argv[1:] if arguments is None else arguments):
                 print(text, flush=True)
     except BrokenPipeError:  # a reader such as `head` has seen enough
@@ -263,6 +269,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         api.to_stderr(f"nas-jax: {error}{f'. Once there is room, {RESUMING}' * is_full}")
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError as error:
+        api.to_stderr(f"nas-jax: out of memory. {error}")
+        return 1
     except (KeyboardInterrupt, stopping.Terminated) as stop:
         api.to_stderr(f"nas-jax: interrupted; {RESUMING}")
         return getattr(stop, "code", 130)

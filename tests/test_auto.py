@@ -290,7 +290,8 @@ def test_slow_trials_cost_iterations_and_not_rungs_and_a_resume_agrees(
     outcome = auto(tmp_path, noise(20_000), time_budget=900)
     rungs, log = round_of(tmp_path)["rungs"], log_of(tmp_path)
     assert outcome.search.iterations < 1 + rungs["iterations"]
-    assert sum(trial["rung"] > 0 for trial in log) == sum(rungs["promoted"]) > 0
+    climbed = np.bincount([trial["rung"] for trial in log])[1:].tolist()
+    assert climbed == rungs["promoted"][:-1] == [18, 6]  # the last has a clear leader
 
     (tmp_path / "result.json").unlink()
     standing = json.loads((tmp_path / "standing.json").read_text())

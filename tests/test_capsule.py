@@ -1,6 +1,5 @@
 """The capsule head against its worked example and least squares, and CapProNet's recipe."""
 
-import json
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from nas_jax import InputError
 from nas_jax.architecture import Capsule, Recipe, lay_out, parse, to_text
 from nas_jax.nn import Network, Training, initial_weights
 from nas_jax.nn.capsule import capsule_lengths
+from nas_jax.runs.folder import Folder
 from nas_jax.runs.messages import Fit
 from nas_jax.training.schedules import learning_rates
 from tests import instant_pool
@@ -166,7 +166,7 @@ def test_a_long_training_on_two_devices_extends_to_the_same_weights_and_curves(t
         )
     assert parts.weights_digest == whole.weights_digest
     assert nas_jax.evaluate(tmp_path / "parts").accuracy == parts.test_accuracy > 0.9
-    ours, theirs = (
-        (tmp_path / x / "curves.jsonl").read_text().splitlines() for x in ("parts", "whole")
-    )
-    assert ([json.loads(line)["step"] for line in ours], ours[1:]) == ([135, 207, 279], theirs)
+    ours, theirs = (Folder(tmp_path / x).curves.read() for x in ("parts", "whole"))
+    # The shorter training has its points closer together.
+    assert [x.step for x in ours] == sorted({*range(18, 135, 18), 135, *(x.step for x in theirs)})
+    assert [point for point in ours if point in theirs] == theirs

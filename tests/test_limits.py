@@ -51,7 +51,7 @@ def test_a_limit_that_nothing_meets_is_refused_before_any_training(world, tmp_pa
 
 @pytest.mark.parametrize("method", ["auto", "random"])
 def test_the_front_is_every_trial_that_none_beats_and_each_can_be_trained(world, tmp_path, method):
-    front = search(tmp_path / "search", method=method, max_trials=30).search.front
+    front = search(tmp_path / "search", method=method, max_trials=40).search.front
     log = log_of(tmp_path / "search")
     costs = [(-x["validation_accuracy"], x["parameters"], x["flops"]) for x in log]
     unbeaten = {x for x in costs if not any(y != x and np.less_equal(y, x).all() for y in costs)}

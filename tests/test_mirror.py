@@ -31,6 +31,9 @@ def test_a_new_machine_carries_on_and_an_old_one_catches_up(world, tmp_path):
     (copy / "theirs.txt").write_text("kept")
     extended = search(new, max_trials=12, mirror=f"file://{copy}")
     assert len(searched_trials(world)) == 12
+    with pytest.raises(InputError, match="holds another run than"):  # its model would be lost
+        search(old, max_trials=12, mirror=copy)
+    shutil.rmtree(old / "model")
     assert search(old, max_trials=12, mirror=copy) == extended
     assert len(searched_trials(world)) == 12
     (copy / "theirs.txt").unlink()

@@ -124,6 +124,20 @@ def test_a_local_cluster_stays_on_loopback_and_stops_whole(on_one_worker, tmp_pa
 
 
 @needs_ray
+def test_a_signal_to_all_of_a_local_cluster_ends_the_run_in_time(tmp_path):
+    flags = "train", "--arch=F8", "--epochs=1000000", f"--workdir={tmp_path}", "--ray_address=local"
+    process = start(*flags)
+    wait_for((tmp_path / "weights" / "checkpoint.safetensors").exists, process)
+    everyone = process, *process.children(recursive=True)
+    for member in everyone:
+        member.terminate()
+    assert process.wait(10) == 143
+    assert "the same command resumes" in process.communicate()[1]
+    _, alive = psutil.wait_procs(everyone, timeout=3)
+    assert all(member.status() == psutil.STATUS_ZOMBIE for member in alive)
+
+
+@needs_ray
 def test_a_program_starts_one_local_cluster_after_another(tmp_path):
     first, second = (
         nas_jax.train(workdir=tmp_path / name, arch="F64", ray_address="local") for name in "ab"

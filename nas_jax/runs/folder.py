@@ -19,6 +19,7 @@ from nas_jax.runs.details import Details
 from nas_jax.runs.messages import CurvePoint
 from nas_jax.runs.records import FORMAT, Outcome, Record, Run, Standing
 
+WRITERS = ".mirror-writers"  # a token for each process that has mirrored the run, in order
 _OUTPUTS = ("result.json", "splits.csv", "standing.json", "report.html", "model", "weights")
 
 
@@ -40,7 +41,7 @@ class Folder:
 
     def __enter__(self) -> Self:
         inner = self.model, self.path / "weights", self.shared_data, self.restoring
-        for path in *inner, *(log.path for log in self._logs):
+        for path in *inner, self.path / WRITERS, *(log.path for log in self._logs):
             if path.is_symlink():  # someone else's folder must not lead to our other files
                 raise InputError(f"{path} is a link, and a run writes only in its own folder")
         try:

@@ -18,10 +18,9 @@ from typing import Any, BinaryIO, Self
 
 from nas_jax.errors import InputError, RunError
 from nas_jax.files import write_atomically
-from nas_jax.runs.folder import Folder
+from nas_jax.runs.folder import WRITERS, Folder
 from nas_jax.stopping import Stopped
 
-WRITERS = ".mirror-writers"  # a token for each process that has copied the run, in order
 STANDING = "standing.json"
 # Each comes after what it relies on. Nothing else is copied, either way, or deleted.
 ORDER = (
@@ -74,6 +73,7 @@ class Mirror:
         writers = "\n".join([*_writers(self._folder), self._token])
         write_atomically(self._folder.path / WRITERS, writers.encode())
         with self._faults_as(InputError):
+            self._copied = dict.fromkeys(self._listing())
             self._upload(is_claim=True)
         self._thread.start()
 
@@ -86,7 +86,7 @@ class Mirror:
         elif self._fault and not kind:
             raise RunError(
                 f"the run is finished in {self._folder.path}, but {self._fault}. "
-                "The same command copies it again"
+                "The same command copies it again, to this mirror or another"
             )
 
     def _follow(self) -> None:
@@ -139,7 +139,9 @@ class Mirror:
             is_same = run and stored and run.settings == stored.settings
             if run and is_same and _carries_on(ours, theirs):
                 return
-            if run and not (is_same and _carries_on(theirs, ours)):
+            models = {name for name in self._versions() if name.startswith("model/")}
+            is_replaceable = is_same and models <= self._copied.keys()
+            if run and not (is_replaceable and _carries_on(theirs, ours)):
                 raise InputError(
                     f"mirror={self._title} holds another run than {ours.path}. To resume that "
                     "one, use an empty workdir; to copy this one, use another mirror"
@@ -152,8 +154,11 @@ class Mirror:
 
     def _restore(self, staged: Folder) -> None:
         self._say(f"Restoring the run from {self._title}")
-        wanted = [name for name in self._copied if name != staged.report.name]  # it may be stale
-        self._download(wanted, staged.path)
+        listed: list[str] = []
+        while (latest := self._listing()) != listed:  # the last machine may still be writing
+            listed = latest
+            wanted = [name for name in listed if name != staged.report.name]  # it may be stale
+            self._download(wanted, staged.path)
         staged.require_whole()
         for name in self._versions().keys() - set(wanted):
             (self._folder.path / name).unlink()
@@ -161,7 +166,6 @@ class Mirror:
         for name in sorted(wanted, key=STANDING.__eq__):
             (self._folder.path / name).parent.mkdir(exist_ok=True)
             (staged.path / name).replace(self._folder.path / name)
-        self._copied |= self._versions()
 
     def _download(self, names: Iterable[str], folder: Path) -> None:
         folder.mkdir(exist_ok=True)

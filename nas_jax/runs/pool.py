@@ -19,7 +19,7 @@ from nas_jax.runs.messages import Advanced, Alive, Event, Failed, Job, Ready
 
 MOST_OWN_ENDS, MOST_ENDS = 2, 20  # of a job's workers, since its last checkpoint
 SPARE_STARTS = 2  # that may fail in a row, beyond one for each worker
-REMINDER_SECONDS = 20.0
+REMINDER_SECONDS, FRESH_SECONDS = 20.0, 120.0
 AT_ONCE = Cost(math.inf, 0)
 
 
@@ -48,6 +48,8 @@ class Reach(NamedTuple):
 class Site:
     """Where workers run. This one is this machine."""
 
+    platform: str | None = None  # unless JAX is left to choose
+
     def start(self, setup: Setup) -> Link:
         return Launched(setup)
 
@@ -67,6 +69,7 @@ class _Task:
     program: Hashable
     cost: Cost
     ends: list[End] = dataclasses.field(default_factory=list)
+    fresh_until: float = 0.0  # it waits for a fresh worker, whose place another job may take
 
 
 class _Worker:
@@ -205,7 +208,7 @@ class Pool:
         return [worker for worker in self._workers if worker.ready and not worker.task]
 
     def _worker_for(self, task: _Task) -> _Worker | None:
-        if any(end.is_own for end in task.ends):
+        if time.monotonic() < task.fresh_until:
             fresh = next((worker for worker in self._idle() if not worker.is_used), None)
             if not fresh and self._count_ready() >= self.size:  # so none is on its way
                 self._replace(self._idle()[0])
@@ -236,14 +239,14 @@ class Pool:
             self._say("Waiting for a worker to start, or for room on the cluster")
 
     def _take(self, worker: _Worker, event: Event) -> None:
-        task, platform = worker.task, worker.link.setup.platform
+        task, platform = worker.task, worker.link.setup.platform or self._site.platform
         if isinstance(event, Ready):
             worker.ready, self._failed_starts, self._has_started = event, 0, True
             self._fill()
         elif isinstance(event, Failed) and platform and not self._has_started:
             raise InputError(
                 f"platform={platform}: JAX finds no such device. BUILD.md says how to "
-                f"install for one. {event.error}".strip()
+                f"install for one, and platform=cpu does without. {event.error}".strip()
             )
         elif isinstance(event, Failed) and event.status == "crashed":
             self._lose(worker, End(f"failed with {event.error}"))
@@ -276,6 +279,7 @@ class Pool:
             raise RunError(f"one job has lost {MOST_ENDS} workers; the last {end.cause}")
         else:
             self._say(f"A worker {end.cause}, so its job runs again")
+            task.fresh_until = time.monotonic() + FRESH_SECONDS * end.is_own
             self._backlog.append(task)
 
     def _replace(self, worker: _Worker) -> None:

@@ -14,6 +14,7 @@ from unittest import mock
 from nas_jax.errors import InputError
 from nas_jax.processes import cores
 from nas_jax.runs.pool import Site
+from nas_jax.stopping import Terminated
 
 CONNECTING_SECONDS = 5.0
 STORE_BYTES = 2**28  # of a local cluster, whose workers read the images where they are
@@ -32,6 +33,7 @@ def on_ray(address: str, platform: str | None) -> Iterator[Site]:
         if not ray.is_initialized():
             if address == "local":
                 stack.enter_context(_token_of_its_own())
+            if address == "local" or _is_only_on_loopback(address):
                 stack.enter_context(on_loopback())
             stack.callback(ray.shutdown)
             _connect(address)
@@ -73,20 +75,44 @@ def _token_of_its_own() -> Iterator[None]:
         reset_auth_token_state()
 
 
+def _is_only_on_loopback(address: str) -> bool:
+    """Ray takes a loopback address to mean this machine's other one.
+
+    An address where nothing listens is refused, since Ray would try it for many minutes.
+    """
+    from ray._private import services
+
+    def knock(place: str) -> None:
+        host, _, port = place.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
+
+    try:
+        given = address
+        if address == "auto":
+            given = services.get_ray_address_from_environment(address, None)
+        knock(given)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None
+    try:
+        knock(services.canonicalize_bootstrap_address(given) or given)
+    except OSError:
+        return True
+    return False
+
+
 def _connect(address: str) -> None:
     import ray
 
     own = {"num_cpus": cores(), "object_store_memory": STORE_BYTES} if address == "local" else {}
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        if ":" in address:  # Ray would try for many minutes
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
         # Ray's processes import from the present folder, which may be someone else's.
         with contextlib.chdir("/"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)  # type: ignore[arg-type]
-    except (OSError, OverflowError, RuntimeError) as error:
+    except (OSError, RuntimeError) as error:
         raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None
+    except SystemExit:  # from Ray's own handler of SIGTERM
+        raise Terminated from None
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # which Ray has replaced

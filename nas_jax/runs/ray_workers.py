@@ -31,6 +31,8 @@ _Actor: Any = ray.remote(relay.Relay)
 class Cluster(Site):
     """Each worker is an actor that holds one core, or one accelerator."""
 
+    platform: str
+
     def __init__(self, platform: str | None) -> None:
         offered = [kind for kind in ("gpu", "tpu", "cpu") if _amounts(kind)]
         if not offered or (platform and platform not in offered):
@@ -78,9 +80,9 @@ class Cluster(Site):
 
     def close(self) -> None:
         """No thread may call Ray once it is shut down, or Ray would start a cluster for it."""
-        self._is_closed = True
+        self._is_closed, until = True, time.monotonic() + RETRY_SECONDS
         for thread in self._threads:
-            thread.join(RETRY_SECONDS)
+            thread.join(max(until - time.monotonic(), 0))
         drop = ray.remote(num_cpus=0, max_retries=0)(relay.drop_copies)
         places = (NodeAffinitySchedulingStrategy(x, soft=False) for x in self._nodes_with_copies)
         tasks = [drop.options(scheduling_strategy=x).remote(self._token) for x in places]

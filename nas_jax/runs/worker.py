@@ -54,7 +54,7 @@ def main(descriptor: int) -> None:
 
 
 def _failure(error: Exception) -> Failed:
-    """A lack of memory, a broken device or a bad disk may be this worker's fault, so another gets a try."""
+    """A lack of memory, a broken device or a bad disk may not recur in another worker."""
     text = "".join(traceback.format_exception_only(error)).strip()
     is_crash = DEVICE_FAULT.search(text) or isinstance(error, MemoryError | OSError)
     return Failed("crashed" if is_crash else "error", text)
