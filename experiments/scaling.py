@@ -50,12 +50,14 @@ def workers(scratch: Path) -> list[dict[str, Any]]:
         done = timed([*prefix, *COMMAND, *search, *lengths, f"--workdir={folder.path}", *options])
         trials = sorted((x.id, x.architecture, x.loss) for x in folder.trials.read())
         first, searching = first or trials, folder.standing().search_seconds or math.inf
+        busy = sum(record.seconds for record in folder.trials.read())
         rows.append(
             {
                 "workers": name,
                 "seconds": round(done.seconds, 1),
                 "until the search ended": searching,
                 "networks a minute": round(60 * len(trials) / searching, 2),
+                "seconds in trials": round(busy, 1),
                 "the same trials": trials == first,
             }
         )

@@ -1,6 +1,5 @@
 """The capsule head against its worked example and least squares, and CapProNet's recipe."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
