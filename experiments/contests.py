@@ -109,7 +109,8 @@ class Arena:
         ours = timed(_command("predict", options))
         api = timed(_call("predict", options)) if self.with_api else None
         source = torch_source(model.architecture, model.shape, self.data.classes)
-        self._write(jobs / "only", source, torch_weights(model.weights), {"rates": []})
+        head = {k: x / model.temperature for k, x in model.weights.items() if k.startswith("head.")}
+        self._write(jobs / "only", source, torch_weights(model.weights | head), {"rates": []})
         twin = self._twin(jobs, data_file=file)
         mine, theirs = (
             np.loadtxt(io.StringIO(x.output), delimiter=",", skiprows=1, ndmin=2)

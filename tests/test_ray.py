@@ -1,5 +1,6 @@
 """Real Ray clusters, which the tests start on loopback."""
 
+import contextlib
 import ipaddress
 import os
 import secrets
@@ -62,19 +63,27 @@ def images_of(worker):
 
 
 @needs_ray
-def test_nodes_join_and_are_lost_and_the_answer_stands(cluster, on_one_worker, tmp_path):
-    first, before = cluster.add_node(num_cpus=1), copies()
+def test_nodes_join_and_are_lost_and_the_answer_stands(
+    cluster, on_one_worker, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # so that trials take a while
+    first, before = cluster.add_node(num_cpus=2), copies()
     process = start(*SEARCH, f"--workdir={tmp_path}", f"--ray_address={cluster.address}")
+    wait_for(lambda: sum(bool(images_of(x)) for x in worker_on(first)) == 2, process)
+    for worker in (stuck := worker_on(first)):
+        worker.suspend()  # in mid-trial
+    second = cluster.add_node(num_cpus=1)
     wait_for(lambda: logged(tmp_path), process)
-    second = cluster.add_node(num_cpus=2)
-    wait_for(lambda: sum(bool(images_of(x)) for x in worker_on(second)) == 2, process)
     read = set.union(*map(images_of, worker_on(first) + worker_on(second)))
     assert (read, len(read)) == (copies() - before, 2)  # one for each node
     cluster.remove_node(first, allow_graceful=False)
+    for worker in stuck:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
 
     output, messages = process.communicate()
     assert process.returncode == 0, messages
-    assert "A worker was lost" in messages
+    assert messages.count("so its job runs again") == 2, messages
     assert output.startswith("Architecture")
     assert answer_of(tmp_path) == answer_of(on_one_worker)
 
