@@ -15,7 +15,7 @@ import pytest
 
 import nas_jax
 from nas_jax import InputError
-from nas_jax.runs.ray_session import on_loopback
+from nas_jax.runs.ray_connection import on_loopback
 from tests.commands import (
     answer_of,
     logged,

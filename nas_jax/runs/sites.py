@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from nas_jax.options import RunOptions
 from nas_jax.runs.launch import Launched, Setup
 from nas_jax.runs.pool import Pool
-from nas_jax.runs.ray_session import on_ray
+from nas_jax.runs.ray_connection import on_ray
 
 
 @contextlib.contextmanager
