@@ -14,6 +14,8 @@ import nas_jax
 from nas_jax import InputError, RunError
 from nas_jax.runs import mirror
 from nas_jax.runs.folder import Folder
+from nas_jax.runs.messages import Result
+from tests import instant_pool
 from tests.commands import answer_of, logged, run, signal_when
 from tests.searching import contents, log_of, search, searched_trials
 
@@ -22,20 +24,23 @@ def files_of(folder):
     return {path.relative_to(folder): content for path, content in contents(folder).items()}
 
 
-def test_a_new_machine_carries_on_and_an_old_one_catches_up(world, tmp_path):
+def test_a_new_machine_carries_on_and_an_old_one_catches_up(monkeypatch, tmp_path):
     old, new, copy = (tmp_path / name for name in ("old", "new", "copy"))
-    search(old, max_trials=5, mirror=copy)
+    instant_pool.install(monkeypatch)
+    first = search(old, max_trials=5, mirror=copy)
     assert files_of(copy) == files_of(old)
     (new / "notes.txt").parent.mkdir()
     (new / "notes.txt").write_text("private")
     (copy / "theirs.txt").write_text("kept")
+    perfect = Result(status="ok", validation_loss=0.0, validation_accuracy=1.0)
+    world = instant_pool.install(monkeypatch, lambda _: perfect)
     extended = search(new, max_trials=12, mirror=f"file://{copy}")
-    assert len(searched_trials(world)) == 12
+    assert extended.weights_digest != first.weights_digest
     with pytest.raises(InputError, match="holds another run than"):  # its model would be lost
         search(old, max_trials=12, mirror=copy)
     shutil.rmtree(old / "model")
     assert search(old, max_trials=12, mirror=copy) == extended
-    assert len(searched_trials(world)) == 12
+    assert len(searched_trials(world)) == 12 - 5
     (copy / "theirs.txt").unlink()
     assert files_of(copy) == files_of(old)
 

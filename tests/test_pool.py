@@ -79,7 +79,8 @@ def test_a_retry_waits_for_a_fresh_worker_and_lost_nodes_blame_no_candidate():
 
     def lose_nodes():
         for _ in range(20):
-            site.links[-1].say(End("was lost", is_own=False))
+            (link,) = (x for x in site.links if "doomed" in x.jobs and not x.is_stopped)
+            link.say(End("was lost", is_own=False))
             assert not settle(pool)
 
     with pytest.raises(RunError, match="lost 20 workers"):

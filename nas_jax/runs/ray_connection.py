@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 from nas_jax.errors import InputError
@@ -103,12 +104,13 @@ def _is_only_on_loopback(address: str) -> bool:
 def _connect(address: str) -> None:
     import ray
 
-    own = {"num_cpus": cores(), "object_store_memory": STORE_BYTES} if address == "local" else {}
+    sizes = {"num_cpus": cores(), "object_store_memory": STORE_BYTES}
+    own: dict[str, Any] = sizes if address == "local" else {}
     handler = signal.getsignal(signal.SIGTERM)
     try:
         # Ray's processes import from the present folder, which may be someone else's.
         with contextlib.chdir("/"):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)  # type: ignore[arg-type]
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (OSError, RuntimeError) as error:
         raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None
     except SystemExit:  # from Ray's own handler of SIGTERM
