@@ -23,6 +23,7 @@ def timed(
     *commands: Sequence[str],
     environment: Mapping[str, str] | None = None,
     watch: Callable[[int], None] | None = None,
+    sample_seconds: float | None = SAMPLE_SECONDS,
 ) -> Timed:
     """Runs the commands side by side. `watch` is told each sample of memory. Needs Linux."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
@@ -37,7 +38,7 @@ def timed(
                 if watch:
                     watch(resident)
                 with contextlib.suppress(psutil.TimeoutExpired):
-                    process.wait(SAMPLE_SECONDS)
+                    process.wait(sample_seconds)
         seconds = time.monotonic() - began
         for process in started:
             if process.returncode:

@@ -26,7 +26,7 @@ DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path
 PARTS = flags.DEFINE_list("parts", ["workers", "endurance", "streaming"], "Which to run.")
 OUTPUT = flags.DEFINE_string("output", "runs/scaling", "The folder for the tables.")
 TRIALS = flags.DEFINE_integer("trials", 40, "Of each search that is timed.")
-NETWORKS = flags.DEFINE_integer("networks", 320, "Trials of the endurance run.", 40)
+NETWORKS = flags.DEFINE_integer("networks", 300, "Trials of the endurance run.", 40)
 CAP = flags.DEFINE_float("cap", 1.0, "GiB of memory. The streamed set is three times as large.")
 STEPS = flags.DEFINE_integer("steps", 1000, "Of each streamed training.")
 
@@ -47,7 +47,9 @@ def workers(scratch: Path) -> list[dict[str, Any]]:
     rows, first = [], None
     for place, (name, (prefix, options)) in enumerate(cases.items()):
         folder = Folder(scratch / str(place))
-        done = timed([*prefix, *COMMAND, *search, *lengths, f"--workdir={folder.path}", *options])
+        command = [*prefix, *COMMAND, *search, *lengths, f"--workdir={folder.path}", *options]
+        # Sampling memory takes a twentieth of a core, which only one worker would leave free.
+        done = timed(command, sample_seconds=None)
         trials = sorted((x.id, x.architecture, x.loss) for x in folder.trials.read())
         first, searching = first or trials, folder.standing().search_seconds or math.inf
         busy = sum(record.seconds for record in folder.trials.read())
