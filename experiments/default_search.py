@@ -2,7 +2,7 @@
 
     python -m experiments.default_search --data=cifar10 --output=runs/default_search
 
-On two cores the five parts take 22, 25, 15, 6 and 4 minutes for each data set. A run that is
+On two cores the six parts take 22, 25, 15, 6, 4 and 23 minutes for each data set. A run that is
 repeated skips what `results.jsonl` holds. docs/benchmarks.md has the expected scores.
 """
 
@@ -21,13 +21,14 @@ from experiments.processes import timed
 from nas_jax.data import read, split
 from nas_jax.files import Log
 
-PARTS = ("optuna", "expert", "ablations", "limit", "mirror")
+PARTS = ("optuna", "expert", "ablations", "limit", "mirror", "pretrained")
 
 DATA = flags.DEFINE_list("data", ["cifar10"], "TFDS names or .npz paths.")
 OUTPUT = flags.DEFINE_string("output", "runs/default_search", "The folder for all results.")
 CHOSEN = flags.DEFINE_list("parts", list(PARTS), "Which comparisons to make.")
 ONLY = flags.DEFINE_list("only", None, "Run only these, such as auto_120 or expert_600.")
 NO_FLIP = flags.DEFINE_list("no_flip", ["mnist"], "Data sets that the expert must not flip.")
+FEW = flags.DEFINE_integer("training_images", None, "Keep this many, drawn at random.")
 SCALE = flags.DEFINE_float("scale", 1.0, "Multiplies every budget.")
 SEED = flags.DEFINE_integer("seed", 0, "Of every run.")
 
@@ -55,6 +56,11 @@ def entries(part: str) -> Iterator[Entry]:
         yield Entry("limited", 120, (limit,))
         yield Entry("limited_no_gravity", 120, (limit, switches["gravity"]))
         yield Entry("limited_first_design", 120, (limit, unsearched))
+    elif part == "pretrained":
+        start, small = "--pretrained=resnet18", "--max_params=3000000"
+        yield from (Entry("pretrained", 300), Entry("auto", 300))
+        yield from (Entry("from_resnet18", seconds, (start,)) for seconds in (150, 300))
+        yield Entry("from_resnet18_limited", 300, (start, small))
     else:
         yield Entry("mirrored", 120, (), is_mirrored=True)
         yield Entry("mirrored_first_design", 120, (unsearched,), is_mirrored=True)
@@ -65,6 +71,8 @@ def as_arrays(source: str, path: Path, is_mirrored: bool) -> None:
     data = split(read(source), 0, lambda _: None)
     arrays: dict[str, Any] = {}
     for name, rows in ("train", np.union1d(data.train, data.validation)), ("test", data.test):
+        if name == "train" and FEW.value:
+            rows = np.sort(np.random.default_rng(0).permutation(rows)[: FEW.value])
         images, labels = data.images[rows], data.labels[rows]
         if is_mirrored:
             half = np.random.default_rng(0).random(len(rows)) < 0.5
@@ -75,7 +83,7 @@ def as_arrays(source: str, path: Path, is_mirrored: bool) -> None:
 
 def run(entry: Entry, arrays: Path, workdir: Path, flips: bool) -> dict[str, Any]:
     seconds, seed = f"{entry.seconds:g}", str(SEED.value)
-    if entry.name in ("optuna", "expert"):
+    if entry.name in ("optuna", "expert", "pretrained"):
         module = f"experiments.peers.{entry.name}_torch"
         done = timed(
             [sys.executable, "-m", module, str(arrays), seconds, seed, *["no-flip"] * (not flips)]
@@ -105,7 +113,7 @@ def main(_: list[str]) -> None:
     log.path.touch()
     log.mend()
     for source in DATA.value:
-        name = Path(source).stem
+        name = Path(source).stem + (f"_{FEW.value}" if FEW.value else "")
         for entry in (entry for part in CHOSEN.value for entry in entries(part)):
             entry = entry._replace(seconds=entry.seconds * SCALE.value)
             key = {"data": name, "run": f"{entry.name}_{entry.seconds:g}", "seed": SEED.value}

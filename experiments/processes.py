@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -28,7 +29,14 @@ def timed(
     """Runs the commands side by side. `watch` is told each sample of memory. Needs Linux."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
         cold = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        variables = {**os.environ, **cold, **(environment or {})}
+        # Downloaded weights stay where they are: only compiled programs start cold.
+        caches = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+        variables = {
+            "HF_HOME": str(caches / "huggingface"),
+            **os.environ,
+            **cold,
+            **(environment or {}),
+        }
         variables.pop("JAX_COMPILATION_CACHE_DIR", None)
         began, peak = time.monotonic(), 0
         started = [psutil.Popen(command, env=variables, stdout=output) for command in commands]
