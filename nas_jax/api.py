@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -58,18 +57,20 @@ def search(
     """
     started, (settings, own) = time.monotonic(), search_options(options)
     settings.seconds()
+    settings.require_agreement()
 
     with _workers(settings, pool) as workers:
         from nas_jax.architecture import Recipe
-        from nas_jax.runs import methods
+        from nas_jax.runs import methods, tuning
         from nas_jax.runs import search as searching
         from nas_jax.runs.context import open_run
         from nas_jax.runs.overrides import changed_recipe
 
-        method = methods.choose(settings, own)
         changed_recipe(Recipe(), settings)
+        backbone = tuning.backbone_of(settings, progress)
+        method = methods.choose(settings, own, backbone)
         with (
-            open_run(data, workdir, settings, workers, progress, started) as context,
+            open_run(data, workdir, settings, workers, progress, started, backbone) as context,
             _reported(context),
         ):
             return searching.search(context, settings, method)
@@ -85,38 +86,20 @@ def train(
     progress: Callable[[str], None] | None = to_stderr,
     **options: Any,
 ) -> Outcome:
-    """Trains `arch`, or the winner of the search in `from_run`, and saves it in `workdir`.
+    """Trains `arch`, the winner of the search in `from_run`, or a `pretrained` network.
 
-    `options` are the fields of `nas_jax.options.TrainOptions`.
+    It is saved in `workdir`. `options` are the fields of `nas_jax.options.TrainOptions`.
     """
     started, settings = time.monotonic(), checked(options, TrainOptions)
 
     with _workers(settings, pool) as workers:
-        from nas_jax.architecture import Recipe
         from nas_jax.runs import training
         from nas_jax.runs.context import open_run
-        from nas_jax.runs.overrides import changed_head, changed_recipe
 
-        if arch is not None and from_run is None and settings.trial is None:
-            architecture, recipe = training.read_architecture(arch), Recipe()
-        elif from_run is not None and arch is None:
-            candidate, inherited = training.searched_candidate(from_run, settings.trial)
-            settings = checked(
-                inherited | {k: v for k, v in options.items() if v is not None}, TrainOptions
-            )
-            architecture, recipe = candidate.architecture, candidate.recipe
-        else:
-            raise InputError("give either arch, or a search to train from (and perhaps its trial)")
-        recipe = changed_recipe(
-            training.paper_recipe(arch) if settings.preset else recipe, settings
-        )
-        architecture = changed_head(architecture, settings)
-        fits = functools.partial(training.require_fit, architecture, recipe)
-        with (
-            open_run(data, workdir, settings, workers, progress, started, fits) as context,
-            _reported(context),
-        ):
-            return training.train(context, architecture, recipe, settings.curves)
+        wanted = training.wanted(arch, from_run, options, progress)
+        given = data, workdir, wanted.options, workers, progress, started, wanted.backbone
+        with open_run(*given, wanted.require_fit) as context, _reported(context):
+            return training.train(context, wanted)
 
 
 @contextlib.contextmanager

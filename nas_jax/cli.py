@@ -101,6 +101,8 @@ def _summary(outcome: Outcome, workdir: str) -> str:
     from nas_jax.runs.context import brief
 
     rows = {"Architecture": brief(outcome.architecture), "Parameters": f"{outcome.parameters:,}"}
+    if start := outcome.pretrained:
+        rows["Pretrained"] = f"{start.source}, whose licence is {start.licence}"
     if search := outcome.search:
         rows["Search"] = (
             f"{search.trials} trials over {search.iterations} iterations; "

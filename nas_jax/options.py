@@ -65,6 +65,10 @@ class RecipeOptions(DataOptions, frozen=True, kw_only=True):
     ] = None
     label_smoothing: Annotated[float | None, _help("share of a label spread over all")] = None
     balance: Annotated[bool | None, _help("show images of rare classes more often")] = None
+    frozen: Annotated[int | None, _help("pretrained blocks that stay as they are")] = None
+    head_rate_factor: Annotated[
+        float | None, _help("of the head's and dense layers' rate over the others'")
+    ] = None
 
     def recipe_changes(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in own_options(RecipeOptions)}
@@ -81,6 +85,10 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=MAX_CAPSULE_DIMENSION)] | None,
         _help("of each class's subspace; by default 4"),
     ] = None
+    pretrained: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        _help("start from resnet18, resnet50 or a folder of weights"),
+    ] = None
     preset: Annotated[Literal["paper"] | None, _help("paper: the published protocol")] = None
     seed: Annotated[Seed, _help("seed of the search and of every training")] = 0
     platform: Annotated[Literal["cpu", "gpu", "tpu"] | None, _help("cpu, gpu or tpu")] = None
@@ -93,6 +101,12 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
     mirror: Annotated[
         str | None, _help("a URL, such as s3://bucket/run, that keeps a copy to resume from")
     ] = None
+
+    def require_agreement(self) -> None:
+        if self.pretrained and self.preset:
+            raise InputError("pretrained does not go with preset=paper, which trains from scratch")
+        if self.frozen and not self.pretrained:
+            raise InputError("frozen needs pretrained, or it would keep weights that are random")
 
 
 class SearchOptions(RunOptions, frozen=True, kw_only=True):

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from sklearn.datasets import load_digits
 from nas_jax.data import read, split
 from tests import instant_pool
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

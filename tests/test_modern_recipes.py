@@ -78,7 +78,6 @@ def test_an_identity_convolution_starts_by_passing_its_input_on():
     [
         ("C4k3 conv(8,init=whitening)", "must come first"),
         ("conv(8,kernel=33,init=whitening)", "at most 1024 values"),
-        ("resize(9,8)", "cannot enlarge its 8x8"),
         ("dense(8,init=identity)", "init must be one of xavier, he, he_out, normal"),
     ],
 )

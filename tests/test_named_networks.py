@@ -52,7 +52,7 @@ def test_they_fit_small_and_odd_images(name, shape):
 
 
 @pytest.mark.parametrize(
-    "name", ["vgg", "vgg12", "resnet50", "resnet19", "wrn28", "densenet99_12", "resnet999999998"]
+    "name", ["vgg", "vgg12", "resnet152", "resnet19", "wrn28", "densenet99_12", "resnet999999998"]
 )
 def test_another_member_of_a_family_is_refused(name):
     with pytest.raises(InputError, match="choose from linear, lenet5"):

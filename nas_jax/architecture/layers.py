@@ -95,7 +95,7 @@ class Conv(Layer, frozen=True, tag="conv"):
 
 
 class Resize(Layer, frozen=True, tag="resize"):
-    """Scales a map down, bilinearly and with antialiasing."""
+    """Scales a map bilinearly, with antialiasing where it shrinks."""
 
     height: int
     width: int
@@ -104,8 +104,6 @@ class Resize(Layer, frozen=True, tag="resize"):
 
     def output_shape(self, shape: Shape) -> Shape:
         _require_map(shape)
-        if self.height > shape[0] or self.width > shape[1]:
-            raise InputError(f"it cannot enlarge its {shape[0]}x{shape[1]} input")
         return self.height, self.width, shape[-1]
 
 

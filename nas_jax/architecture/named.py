@@ -16,16 +16,12 @@ from nas_jax.architecture.tree import Add, Architecture, Concat, Part, Sequence
 from nas_jax.errors import InputError
 
 NAMES = (
-    "linear, lenet5, vgg11 to vgg19, resnet18, resnet110 (depth 6n + 2), "
+    "linear, lenet5, vgg11 to vgg19, resnet18, resnet50, resnet110 (depth 6n + 2), "
     "preact_resnet164 (9n + 2), wrn28_10 (6n + 4) or densenet100_12 (6n + 4)"
 )
 VGG_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 DEEPEST, WIDEST = 1202, 64
-BOTTLENECK_DEPTHS = (
-    50,
-    152,
-    200,
-)  # these names belong to other networks, though the depths are 6n + 2
+BOTTLENECK_DEPTHS = 152, 200  # the names of other networks, though the depths are 6n + 2
 
 
 def linear() -> Architecture:
@@ -48,14 +44,21 @@ def vgg(depth: int = 16, width: int = 64) -> Architecture:
     return Architecture(Sequence((*layers, *(Dense(8 * width), Norm(), Activation()) * 2)))
 
 
-def resnet18(width: int = 64) -> Architecture:
-    """He et al., 2016: the ImageNet network, whose stem quarters the side."""
+def imagenet_resnet(
+    stages: tuple[int, ...], has_bottlenecks: bool = False, width: int = 64
+) -> Architecture:
+    """He et al., 2016, whose stem quarters the side. `stages` counts each one's blocks."""
     layers: list[Part] = [*_normalized(width, 7, 2), Activation(), Pool("max", 3, 2, 1)]
-    for stage in range(4):
-        channels, stride = width * 2**stage, 2 if stage else 1
-        shortcut = _normalized(channels, 1, stride) if stage else ()
-        layers += _residual(channels, stride, shortcut) + _residual(channels)
+    block, widening = (_bottleneck, 4) if has_bottlenecks else (_residual, 1)
+    for stage, blocks in enumerate(stages):
+        channels, stride = widening * width * 2**stage, 2 if stage else 1
+        shortcut = _normalized(channels, 1, stride) if stage or has_bottlenecks else ()
+        layers += block(channels, stride, shortcut) + block(channels) * (blocks - 1)
     return Architecture(Sequence((*layers, GlobalPool())))
+
+
+def resnet18(width: int = 64) -> Architecture:
+    return imagenet_resnet((2, 2, 2, 2), width=width)
 
 
 def cifar_resnet(depth: int = 20, width: int = 16) -> Architecture:
@@ -117,6 +120,8 @@ def named_network(name: str) -> Architecture | None:
             return vgg(depth)
         case "resnet", 0 if depth == 18:
             return resnet18()
+        case "resnet", 0 if depth == 50:
+            return imagenet_resnet((3, 4, 6, 3), has_bottlenecks=True)
         case "resnet", 0 if depth in range(8, DEEPEST + 1, 6) and depth not in BOTTLENECK_DEPTHS:
             return cifar_resnet(depth)
         case "preact_resnet", 0 if depth in range(11, DEEPEST + 1, 9):
@@ -151,6 +156,15 @@ def _activated(channels: int, kernel: int = 3, stride: int = 1) -> tuple[Part, .
 
 def _normalized(channels: int, kernel: int = 3, stride: int = 1) -> tuple[Part, ...]:
     return _conv(channels, kernel, stride), Norm()
+
+
+def _bottleneck(
+    channels: int, stride: int = 1, shortcut: tuple[Part, ...] = ()
+) -> tuple[Part, ...]:
+    """The 3x3 layer has the stride, as in torchvision and timm."""
+    narrow = *_normalized(channels // 4, 1), Activation(), *_normalized(channels // 4, 3, stride)
+    branch = *narrow, Activation(), *_normalized(channels, 1)
+    return Add((Sequence(shortcut), Sequence(branch))), Activation()
 
 
 def _residual(channels: int, stride: int = 1, shortcut: tuple[Part, ...] = ()) -> tuple[Part, ...]:

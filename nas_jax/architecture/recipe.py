@@ -28,16 +28,19 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     augmentation: tuple[AugmentationName, ...] = ()
     label_smoothing: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     balance: bool = False
+    frozen: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0  # the first blocks, norms and all
+    head_rate_factor: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 1.0  # and of dense layers
 
     def in_use(self) -> dict[str, Any]:
-        """What identifies it in a run folder, where these two are absent unless they are set."""
-        fields, optional = msgspec.structs.asdict(self), ("label_smoothing", "balance")
-        return {name: value for name, value in fields.items() if value or name not in optional}
+        """What identifies it in a run folder, where these are absent unless they are set."""
+        unset = {"label_smoothing": 0, "balance": False, "frozen": 0, "head_rate_factor": 1}
+        return {name: x for name, x in msgspec.structs.asdict(self).items() if x != unset.get(name)}
 
 
-def static_part(recipe: Recipe) -> tuple[OptimizerName, bool, bool, int]:
+def static_part(recipe: Recipe) -> tuple[OptimizerName, bool, bool, int, int]:
     """What is compiled into a step. Recipes that agree in this can be vmapped together."""
-    return recipe.optimizer, bool(recipe.augmentation), recipe.dropout > 0, recipe.batch_size
+    switches = bool(recipe.augmentation), recipe.dropout > 0
+    return recipe.optimizer, *switches, recipe.batch_size, recipe.frozen
 
 
 def cycle_at(recipe: Recipe, epoch: float) -> tuple[float, float]:

@@ -77,6 +77,23 @@ class Architecture(Node, frozen=True):
         return self
 
 
+def count_blocks(parts: tuple[Part, ...]) -> int:
+    """A block is a convolution or a join, with the layers that follow it."""
+    return sum(isinstance(part, Conv | Join) for part in parts)
+
+
+def first_blocks(parts: tuple[Part, ...], count: int) -> tuple[Part, ...]:
+    """They end before any dense layer or global pool.
+
+    >>> first_blocks((Conv(8), Norm(), Conv(16), Norm(), GlobalPool()), 1) == (Conv(8), Norm())
+    True
+    """
+    for end, part in enumerate(parts if count else ()):
+        if isinstance(part, Dense | GlobalPool) or count_blocks(parts[: end + 1]) > count:
+            return parts[:end]
+    return parts if count else ()
+
+
 def _register(join: type[Join]) -> None:
     def flatten(node: Join) -> tuple[Any, None]:
         return [(jax.tree_util.SequenceKey(i), part) for i, part in enumerate(node.parts)], None

@@ -18,6 +18,7 @@ from nas_jax.errors import InputError
 # Between bytes and the range 0 to 1, or words and bytes, the factor is over 250.
 SCALE_MISMATCH = 50
 RARE_SHARE = 0.5
+LEAST_ALIGNMENT = 0.15
 
 
 class PixelScale(msgspec.Struct, frozen=True):
@@ -112,6 +113,10 @@ class Dataset:
         sample = self.images[rows].astype(np.float32)
         within, total = sample.var(0).mean(), sample.var((0, 1, 2)).mean()
         return float(1 - within * len(rows) / max(len(rows) - 1, 1) / total) if total else 0.0
+
+    def is_aligned(self) -> bool:
+        """Whether the subject always has one place."""
+        return self.alignment() >= LEAST_ALIGNMENT
 
     def split_names(self) -> np.ndarray:
         names = np.full(len(self.labels), "left_out", object)

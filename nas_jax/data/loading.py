@@ -17,7 +17,7 @@ from nas_jax.data.pixels import MAX_SIDE, Size, from_bytes, shrunk
 from nas_jax.data.stored import Pixels
 
 SAMPLED_FILES, COMMON_SHARE = 200, 0.9
-MOST_PIXELS, FEWEST_PIXELS = 128**2, 32**2  # of an image, unless its size is given
+USUAL_SIDE, FEWEST_PIXELS = 128, 32**2  # of an image, unless its size is given
 MOST_SET_PIXELS = 2**30
 QUIET_SECONDS = 10.0
 BYTE = np.dtype(np.uint8).char
@@ -37,7 +37,7 @@ def load(files: Sequence[File], size: Size, progress: Callable[[str], None] | No
     return loaded
 
 
-def suitable_size(files: Sequence[File]) -> Size:
+def suitable_size(files: Sequence[File], most_side: int = USUAL_SIDE) -> Size:
     """The size that nearly all have, or else a square as high as most are. Neither is large."""
     with Reader() as reader:
         sample = files[:: math.ceil(len(files) / SAMPLED_FILES)]
@@ -46,7 +46,7 @@ def suitable_size(files: Sequence[File]) -> Size:
     if count < COMMON_SHARE * len(sizes):
         side = int(np.median([min(size) for size in sizes]))
         size = (side - side % 16 if side > 32 else side,) * 2
-    most = np.clip(MOST_SET_PIXELS / len(files), FEWEST_PIXELS, MOST_PIXELS)
+    most = np.clip(MOST_SET_PIXELS / len(files), FEWEST_PIXELS, most_side**2)
     share = min(math.sqrt(most / math.prod(size)), MAX_SIDE / max(size), 1)
     return shrunk(size, share)
 

@@ -11,7 +11,7 @@ import numpy as np
 from nas_jax.data.given import SPLITS, Given
 from nas_jax.data.labels import in_natural_order, require_few_classes
 from nas_jax.data.listing import Listing
-from nas_jax.data.loading import load, suitable_size
+from nas_jax.data.loading import USUAL_SIDE, load, suitable_size
 from nas_jax.data.notes import Note, problem, quoted
 from nas_jax.data.pixels import Size
 from nas_jax.data.sources import Source, Wanted, locate
@@ -23,19 +23,27 @@ def read(
     image_size: int | None = None,
     group: str | None = None,
     progress: Callable[[str], None] | None = None,
+    most_side: int = USUAL_SIDE,
 ) -> Given:
-    """What has a fault is left out and noted. `require_sound` turns such notes into an error."""
+    """What has a fault is left out and noted. `require_sound` turns such notes into an error.
+
+    With no `image_size`, files get at most the pixels of a square of `most_side`.
+    """
     size = (image_size, image_size) if image_size else None
     found = locate(source, Wanted(size, group=group))
     if isinstance(found, Listing):
-        return _decoded(found, size, group, progress)
+        return _decoded(found, size, group, progress, most_side)
     if group and found.groups is None:
         raise InputError(f"group={group}: the data has no array of that name, and no file names")
     return found
 
 
 def _decoded(
-    listing: Listing, size: Size | None, group: str | None, progress: Callable[[str], None] | None
+    listing: Listing,
+    size: Size | None,
+    group: str | None,
+    progress: Callable[[str], None] | None,
+    most_side: int,
 ) -> Given:
     classes = in_natural_order({entry.label or "" for entry in listing.entries})
     require_few_classes(len(classes))
@@ -53,7 +61,7 @@ def _decoded(
         names = [os.path.relpath(name, root) for name in names]
 
     files, training = [x.file for x in entries], [x.file for x in entries if x.split == "train"]
-    loaded = load(files, size or suitable_size(training or files), progress)
+    loaded = load(files, size or suitable_size(training or files, most_side), progress)
     faults = [f"{names[place]}: {fault}" for place, fault in loaded.facts.faults.items()]
     kept = [place for place in range(len(entries)) if place not in loaded.facts.faults]
     if not kept:

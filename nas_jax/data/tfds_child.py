@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import io
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,16 +12,18 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from absl import logging
+from PIL import Image
 
 from nas_jax.data.pixels import Size, fit
 from nas_jax.errors import InputError
 
 SPLITS = {"train": "train", "validation": "val", "valid": "val", "val": "val", "test": "test"}
 RECORDS_PER_READ = 1024
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def arrays_of(name: str, size: Size) -> dict[str, Any]:
-    # TFDS would ask Google Cloud Storage for metadata, which stalls a machine that is offline.
+    # Were this not the default, TFDS would ask Google Cloud Storage, and stall when offline.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     builder = _builder(name)
     features = builder.info.features
@@ -70,12 +73,15 @@ def _builder(name: str) -> Any:
 
 def _prepare(builder: Any) -> None:
     _require_tensorflow(f"to prepare {builder.name} for the first time")
+    from tensorflow_datasets.core.download import download_manager, extractor
+
+    faults = download_manager.NonMatchingChecksumError, extractor.ExtractError
     try:
         builder.download_and_prepare(
             file_format="array_record",
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),
         )
-    except (OSError, AssertionError, tfds.download.DownloadError) as error:
+    except (OSError, AssertionError, tfds.download.DownloadError, *faults) as error:
         raise InputError(
             f"cannot download {builder.name}: {' '.join(str(error).split())}. Its files can be put "
             f"by hand in {Path(builder.data_dir_root, 'downloads', 'manual')}"
@@ -85,13 +91,22 @@ def _prepare(builder: Any) -> None:
 def _examples(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[dict[str, Any]]:
     only = tfds.decode.PartialDecoding(dict.fromkeys(keys, True))
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
-        source = builder.as_data_source(split)
+        # Its NumPy decoder, unlike its other, leaves palettes, alpha and CMYK as they are stored.
+        image = builder.info.features[keys[0]]
+        mode = MODES.get(image.shape[-1]) if image.np_dtype == np.uint8 else None
+        decoders = {keys[0]: tfds.decode.SkipDecoding()} if mode else None
+        source = builder.as_data_source(split, decoders=decoders)
         for start in range(0, len(source), RECORDS_PER_READ):
-            yield from source.__getitems__(range(start, min(start + RECORDS_PER_READ, len(source))))
+            for x in source.__getitems__(range(start, min(start + RECORDS_PER_READ, len(source)))):
+                yield x | {keys[0]: _decoded(x[keys[0]], mode)} if mode else x
     else:
         _require_tensorflow(f"to read {builder.name}, which was prepared as TFRecord files")
         in_order = tfds.ReadConfig(interleave_cycle_length=1)
         yield from tfds.as_numpy(builder.as_dataset(split, decoders=only, read_config=in_order))
+
+
+def _decoded(content: bytes, mode: str) -> np.ndarray:
+    return np.atleast_3d(Image.open(io.BytesIO(content)).convert(mode))
 
 
 def _require_tensorflow(purpose: str) -> None:

@@ -6,6 +6,7 @@ import math
 from typing import Any, assert_never
 
 import jax
+import msgspec
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -70,6 +71,8 @@ def described(graph: onnx.ModelProto, model: Model) -> onnx.ModelProto:
         "preprocessing": preprocessing(model),
         "architecture": to_text(model.architecture),
     }
+    if model.pretrained:
+        properties["pretrained"] = msgspec.json.encode(model.pretrained).decode()
     helper.set_model_props(graph, properties)
     return graph
 

@@ -1,5 +1,6 @@
 """ONNX Runtime: it runs an export, measures it, and quantises it."""
 
+import os
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from nas_jax.data import Dataset
 from nas_jax.data.dataset import chunks
@@ -19,6 +19,10 @@ TIMING_SECONDS = 0.5
 ERRORS_ONLY = 3
 # Not the scaling of the pixels, the capsule head or the softmax, where 8 bits cost the most.
 QUANTIZED = ["Conv", "Gemm", "Relu", "Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool"]
+
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to Microsoft as it starts
+import onnxruntime  # noqa: E402
 
 
 def predictor(content: bytes, threads: int = 0) -> Callable[[np.ndarray], np.ndarray]:

@@ -3,6 +3,8 @@
 import pprint
 import textwrap
 
+import msgspec
+
 from nas_jax.export.common import SIGNATURE, preprocessing
 from nas_jax.export.torch_twin import torch_source
 from nas_jax.model import Model
@@ -15,6 +17,7 @@ _TEMPLATE = '''\
 CLASS_NAMES = {class_names}
 IMAGE_SHAPE = {shape}
 PIXEL_MAXIMUM = {white}
+PRETRAINED = {pretrained}
 
 
 class Classifier(nn.Module):
@@ -50,6 +53,7 @@ def module_source(model: Model) -> str:
         class_names=pprint.pformat(list(model.class_names), compact=True),
         shape=tuple(model.shape),
         white=model.scale.white,
+        pretrained=pprint.pformat(msgspec.to_builtins(model.pretrained)),
         mean=list(model.scale.mean),
         deviation=list(model.scale.deviation),
         temperature=model.temperature,

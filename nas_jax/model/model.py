@@ -16,6 +16,7 @@ from nas_jax.architecture import Architecture, Layout, lay_out
 from nas_jax.errors import InputError
 from nas_jax.files import read_json, write_atomically, write_json
 from nas_jax.model.results import Evaluation, Predictions
+from nas_jax.pretrained import Provenance
 
 FORMAT = 1
 SEEN = "seen_images"
@@ -35,6 +36,7 @@ class Manifest(msgspec.Struct, frozen=True):
     weights_digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     from_files: bool = False
+    pretrained: Provenance | None = None
 
 
 def weights_file(folder: Path, digest: str) -> Path:
@@ -69,6 +71,7 @@ class Model:
     seen: np.ndarray = dataclasses.field(repr=False)
     temperature: float = 1.0  # which the logits are divided by
     from_files: bool = False  # which decides the kind of hash in `seen`
+    pretrained: Provenance | None = None
 
     def save(self, folder: Path) -> str:
         """Returns the weights' digest.
@@ -77,7 +80,8 @@ class Model:
         """
         content = safetensors.numpy.save(self.weights | {SEEN: self.seen})
         fields = self.architecture, self.shape, self.resizes, self.scale, self.class_names
-        manifest = Manifest(FORMAT, *fields, _digest(content), self.temperature, self.from_files)
+        others = self.temperature, self.from_files, self.pretrained
+        manifest = Manifest(FORMAT, *fields, _digest(content), *others)
         file = weights_file(folder, manifest.weights_digest)
         write_atomically(file, content)
         write_json(folder / "model.json", manifest)
@@ -101,9 +105,8 @@ class Model:
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise InputError(f"{folder / 'model.json'} describes another network than its weights")
         fields = manifest.shape, manifest.resizes, manifest.scale, manifest.class_names
-        return cls(
-            manifest.architecture, weights, *fields, seen, manifest.temperature, manifest.from_files
-        )
+        others = manifest.temperature, manifest.from_files, manifest.pretrained
+        return cls(manifest.architecture, weights, *fields, seen, *others)
 
     @property
     def layout(self) -> Layout:

@@ -1,5 +1,8 @@
 """Convolution for CPUs, as matrix products. Maps are (height, width, batch, channels)."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,6 +14,7 @@ from nas_jax.nn.transforms import by_strips, by_transforms
 
 # With this few input channels, copying out the patches is cheaper than any transform.
 FEW_CHANNELS = 4
+LARGE_STEM = 5  # a kernel's side
 
 
 def convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
@@ -31,7 +35,8 @@ def _convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
         kernel = apart(kernel[idle:-idle, idle:-idle])
     size, _, inputs, outputs = kernel.shape
     if inputs <= FEW_CHANNELS and size > 1:
-        return _by_patches(x, kernel, stride, padding)
+        is_large = size >= LARGE_STEM and stride > 1
+        return (_large_stem if is_large else _by_patches)(x, kernel, stride, padding)
     if size < 2 * stride:
         return _by_windows(x, kernel, stride, padding)
     height, width, batch, _ = x.shape
@@ -61,6 +66,28 @@ def _by_patches(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
     matrix = kernel.reshape(-1, kernel.shape[-1])
     planes = apart(apart(patches).reshape(len(matrix), -1))
     return turned_product(planes, matrix).reshape(*patches.shape[3:], -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _large_stem(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
+    """Where no gradient needs the patches, the stock convolution saves writing them out."""
+    return apart(stock(apart(x.transpose(2, 0, 1, 3)), kernel, stride, padding)).transpose(
+        1, 2, 0, 3
+    )
+
+
+_large_stem.defvjp(
+    lambda x, kernel, stride, padding: jax.vjp(
+        functools.partial(_by_patches, stride=stride, padding=padding), x, kernel
+    ),
+    lambda _, __, pull_back, gradient: pull_back(gradient),
+)
+
+
+def stock(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
+    """XLA's own, of maps that are (batch, height, width, channels)."""
+    order = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=order)
 
 
 def _by_windows(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:

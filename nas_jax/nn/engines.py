@@ -24,11 +24,6 @@ class Engine(NamedTuple):
     average_pool: Callable[[Array, int, int, Edges], Array]
 
 
-def _convolve(x: Array, kernel: Array, stride: int, padding: Edges) -> Array:
-    order = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=order)
-
-
 def _max_pool(x: Array, kernel: int, stride: int, padding: Edges) -> Array:
     return _pool(x, -np.inf, lax.max, kernel, stride, padding)
 
@@ -53,7 +48,7 @@ def _pool(
 ENGINES: dict[EngineName, Engine] = {
     "tuned": Engine(2, convolution.convolve, product, pooling.max_pool, pooling.average_pool),
     "unrolled": Engine(2, unrolled.convolve, jnp.matmul, pooling.max_pool, pooling.average_pool),
-    "stock": Engine(0, _convolve, jnp.matmul, _max_pool, _average_pool),
+    "stock": Engine(0, convolution.stock, jnp.matmul, _max_pool, _average_pool),
 }
 
 

@@ -33,6 +33,7 @@ from nas_jax.architecture import (
     edges,
 )
 from nas_jax.architecture.layout import repeated_block
+from nas_jax.architecture.tree import first_blocks
 from nas_jax.nn.activations import ACTIVATIONS, RISING
 from nas_jax.nn.bilinear import Edges
 from nas_jax.nn.capsule import capsule_lengths
@@ -61,18 +62,29 @@ def logits(
     engine: EngineName | None = None,
     precision: Precision = "float32",
     device_axis: str | None = None,
+    frozen: int = 0,
 ) -> tuple[Array, dict[str, Array]]:
-    """Also returns, in training, the batch's statistics by path."""
+    """Also returns the batch's statistics by path, of the blocks after the `frozen` ones."""
     forward = Pass(ENGINES[engine or best_engine()], weights, training, device_axis)
+    prefix = first_blocks(architecture.body.parts, frozen)
     is_exact = precision == "float32"
     # Accelerators round float32 products unless told not to.
     with jax.default_matmul_precision("highest" if is_exact else None):
         x = jnp.moveaxis(
             images if is_exact else images.astype(precision), 0, forward.engine.batch_axis
         )
-        x = forward.apply(architecture.body, "body", x)
+        x = dataclasses.replace(forward, training=None).in_turn(prefix, "body", 0, x)
+        x = forward.in_turn(architecture.body.parts, "body", len(prefix), x)
         x = forward.apply(architecture.head.layer(classes), "head", x)
     return x.astype(images.dtype), forward.statistics
+
+
+def features(body: Sequence, weights: Mapping[str, Array], images: Array) -> Array:
+    """What `body` makes of the images in prediction. Examples come first."""
+    forward = Pass(ENGINES[best_engine()], weights, None, None)
+    with jax.default_matmul_precision("highest"):
+        x = forward.apply(body, "body", jnp.moveaxis(images, 0, forward.engine.batch_axis))
+    return jnp.moveaxis(x, forward.batch_axis(x), 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Pass:
     def apply(self, part: Part | Projection, path: str, x: Array) -> Array:
         match part:
             case Sequence(parts):
-                return self._in_turn(parts, path, 0, x)
+                return self.in_turn(parts, path, 0, x)
             case Add(parts) | Concat(parts):
                 x = apart(x)  # or each block would compute the sum of all before it again
                 ys = [self.apply(branch, f"{path}.{i}", x) for i, branch in enumerate(parts)]
@@ -96,7 +108,7 @@ class Pass:
                 return functools.reduce(jnp.add, ys) if is_sum else jnp.concatenate(ys, -1)
         return self._layer(part, path, x)
 
-    def _in_turn(self, parts: tuple[Part, ...], path: str, index: int, x: Array) -> Array:
+    def in_turn(self, parts: tuple[Part, ...], path: str, index: int, x: Array) -> Array:
         """Applies the parts from `index` on."""
         while index < len(parts):
             part, (period, repeats) = parts[index], repeated_block(parts[index:], self._shape(x))
@@ -141,7 +153,7 @@ class Pass:
             weights, salt = own
             training = self.training and self.training._replace(noise=self.training.noise + salt)
             inner = Pass(self.engine, weights, training, self.device_axis)
-            return inner._in_turn(parts[: start + period], path, start, x), inner.statistics
+            return inner.in_turn(parts[: start + period], path, start, x), inner.statistics
 
         stacked = {name: stack([self.weights[n] for n in copies[name]]) for name in copies}
         salts = np.random.default_rng(0).integers(2**32, size=repeats, dtype=np.uint32)
@@ -151,7 +163,7 @@ class Pass:
         return x
 
     def _layer(self, layer: Leaf | Projection, path: str, x: Array) -> Array:
-        engine, training, batch_axis = self.engine, self.training, self._batch_axis(x)
+        engine, training, batch_axis = self.engine, self.training, self.batch_axis(x)
 
         def padding(window: Conv | Pool) -> Edges:
             down, across = (
@@ -217,8 +229,8 @@ class Pass:
             x = self._layer(pool, path, x * signs) * signs
         return normalize(x, mean, scale * lax.rsqrt(variance + layer.epsilon), bias, relu)
 
-    def _batch_axis(self, x: Array) -> int:
+    def batch_axis(self, x: Array) -> int:
         return self.engine.batch_axis if x.ndim == 4 else 0
 
     def _shape(self, x: Array) -> Shape:
-        return x.shape[: self._batch_axis(x)] + x.shape[self._batch_axis(x) + 1 :]
+        return x.shape[: self.batch_axis(x)] + x.shape[self.batch_axis(x) + 1 :]

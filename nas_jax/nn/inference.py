@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nas_jax.architecture import Architecture
+from nas_jax.architecture import Architecture, Shape, lay_out
 from nas_jax.nn.compiling import KEPT_PROGRAMS, compiler_options, host_threads
 from nas_jax.nn.engines import EngineName
 from nas_jax.nn.forward import logits
 from nas_jax.nn.weights import Variables
 
 BATCHES_PER_CALL = 32  # a call's scratch memory is new, and takes time to touch
+VALUES_PER_CALL = 2**24
 MOST_THREADS = 16  # each has scratch memory of its own
 
 Moments = tuple[np.ndarray, np.ndarray]
@@ -42,8 +43,10 @@ def log_probabilities(
     """
     classes = variables["params"]["head.kernel"].shape[-1]
     is_cpu = jax.default_backend() == "cpu"
-    pixels_per_batch = 2**15 if is_cpu else 2**17
-    size = int(np.clip(pixels_per_batch // math.prod(images.shape[1:3]), 4, pixels_per_batch >> 10))
+    size = _batch_size(architecture, images.shape[1:], classes, 2**15 if is_cpu else 2**17)
+    per_call = min(
+        max(VALUES_PER_CALL // (size * math.prod(images.shape[1:])), 1), BATCHES_PER_CALL
+    )
     weights = jax.device_put(variables["params"] | variables["batch_stats"])
     if is_cpu and 0 < len(rows) <= size // 4:  # the time would all go to compiling
         single = _single_program(architecture, classes)
@@ -52,18 +55,27 @@ def log_probabilities(
     program, threads = _program(architecture, classes), min(host_threads(), MOST_THREADS)
 
     def score(batches: np.ndarray) -> np.ndarray:
-        pixels = np.zeros((BATCHES_PER_CALL, size, *images.shape[1:]), images.dtype)
+        pixels = np.zeros((per_call, size, *images.shape[1:]), images.dtype)
         pixels[: len(batches)] = images[batches]
         scores = program(weights, moments, pixels, np.uint32(len(batches)))
         return np.asarray(scores)[: len(batches)]
 
     batches = np.resize(rows, (math.ceil(len(rows) / size), size))
-    calls = min(threads * math.ceil(len(batches) / (threads * BATCHES_PER_CALL)), len(batches))
+    calls = min(threads * math.ceil(len(batches) / (threads * per_call)), len(batches))
     score(batches[:0])  # compiles, which each thread would otherwise do for itself
     # Whole batches side by side use the cores better than XLA's dividing of each operation.
     with ThreadPoolExecutor(threads) as pool:
         scores = list(pool.map(score, np.array_split(batches, max(calls, 1))))
     return np.concatenate(scores).reshape(-1, classes)[: len(rows)]
+
+
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
+def _batch_size(architecture: Architecture, shape: Shape, classes: int, pixels: int) -> int:
+    """Few enough images to stay in the cache, but enough to repay a pass over the weights."""
+    layout = lay_out(architecture, shape, classes)
+    own = max(math.prod(shape[:2]), math.prod(architecture.working_size(shape)))
+    repaying = 8 * layout.parameters // layout.activations
+    return int(np.clip(max(pixels // own, repaying), 4, pixels >> 10))
 
 
 def _scores(

@@ -30,6 +30,7 @@ class Network(linen.Module):
     engine: EngineName | None = None
     precision: Precision = "float32"
     device_axis: str | None = None
+    frozen: int = 0  # the first blocks, which run as in prediction
 
     @linen.compact
     def __call__(self, images: Array, training: Training | None = None) -> Array:
@@ -44,7 +45,7 @@ class Network(linen.Module):
             for path, weight in layout.weights.items()
         }
         weights = {path: variable.value for path, variable in variables.items()}
-        settings = self.engine, self.precision, self.device_axis
+        settings = self.engine, self.precision, self.device_axis, self.frozen
         found, statistics = logits(
             self.architecture, self.classes, weights, images, training, *settings
         )

@@ -34,10 +34,11 @@ def sample(weight: Weight, source: np.random.Generator | jax.Array) -> Any:
     return identity + drawn * ~identity.any((0, 1, 2), keepdims=True)
 
 
-def initial_weights(layout: Layout, seed: int) -> Variables:
+def initial_weights(layout: Layout, seed: int, given: Mapping[str, Any] | None = None) -> Variables:
     """Drawn in NumPy, since compiling `Network.init` would take longer than many trials."""
-    rng = np.random.default_rng(seed)
-    return nest(layout, {path: sample(weight, rng) for path, weight in layout.weights.items()})
+    rng, given = np.random.default_rng(seed), given or {}
+    missing = {path: weight for path, weight in layout.weights.items() if path not in given}
+    return nest(layout, {**given, **{path: sample(x, rng) for path, x in missing.items()}})
 
 
 def nest(layout: Layout, arrays: Mapping[str, Any]) -> Variables:

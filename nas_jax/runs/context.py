@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import textwrap
@@ -10,10 +11,14 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import msgspec
+import safetensors.numpy
 
+from nas_jax.architecture import Candidate
 from nas_jax.data import Dataset, Source
 from nas_jax.options import RunOptions
-from nas_jax.runs import origin
+from nas_jax.pretrained import Backbone
+from nas_jax.pretrained.sources import PUBLISHED
+from nas_jax.runs import origin, tuning
 from nas_jax.runs.estimates import Cost
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.launch import Launched
@@ -43,6 +48,7 @@ class Context:
     machine: Machine
     progress: Callable[[str], None] | None
     started: float
+    backbone: Backbone | None = None
 
     def __post_init__(self) -> None:
         self.standing = self.folder.standing()
@@ -62,12 +68,18 @@ class Context:
         """The folder's run if it is this one, or else a new one that is not yet written."""
         shared = {name: getattr(self.options, name) for name in _SHARED_SETTINGS}
         settings = {"verb": verb, "data": self.data.digest()} | shared | settings
+        provenance = self.backbone.provenance if self.backbone else None
+        settings["pretrained_digest"] = provenance and provenance.digest
         run = self.folder.resume(settings) or Run(FORMAT, settings, self.precision)
         self.precision = run.precision
         if self.mirror:
             self.mirror.start()
         flags = {name: x for name in _RECORDED_FLAGS if (x := getattr(self.options, name, None))}
-        facts = self.data.shape, self.data.classes, tuple(self.data_notes)
+        if given := self.options.pretrained:
+            flags["pretrained"] = (
+                given if given in PUBLISHED else origin.path_from(self.folder, given)
+            )
+        facts = self.data.shape, self.data.classes, tuple(self.data_notes), provenance, self._advice
         return msgspec.structs.replace(run, origin=Origin(self.source, flags, *facts))
 
     def finished(self, budget: Budget) -> Outcome | None:
@@ -87,6 +99,23 @@ class Context:
             f"{len(data.train)} training, {len(data.validation)} validation and {len(data.test)} "
             f"test images of {'x'.join(map(str, data.shape))}, in {data.classes} classes"
         )
+        if self.backbone:
+            source, _, licence = msgspec.structs.astuple(self.backbone.provenance)
+            self.say(f"Starting from the weights {source}, whose licence is {licence}")
+        if self._advice:
+            self.say(self._advice)
+
+    @functools.cached_property
+    def _advice(self) -> str | None:
+        return None if self.backbone or self.options.preset else tuning.advice(self.data)
+
+    def first_weights(self, candidate: Candidate) -> bytes | None:
+        """Its pretrained ones."""
+        if not self.backbone:
+            return None
+        weights = self.backbone.weights_for(candidate.architecture, self.data.shape)
+        saved: bytes = safetensors.numpy.save(weights)
+        return saved
 
     def steps_for(self, epochs: float, batch_size: int, images: int | None = None) -> int:
         return math.ceil(round(epochs * (images or len(self.data.train)) / batch_size, 6))
@@ -155,6 +184,7 @@ def open_run(
     workers: Launched | SharedPool | None,
     progress: Callable[[str], None] | None,
     started: float,
+    backbone: Backbone | None,
     check: Callable[[Dataset, Machine], None] | None = None,
 ) -> Iterator[Context]:
     """Nothing is written until the data has been read and has passed `check`."""
@@ -167,7 +197,7 @@ def open_run(
             with folder:  # which clears a killed run's copy, whose room this one may need
                 pass
         notes: list[str] = []
-        dataset = origin.load(source, options, notes.append, progress)
+        dataset = origin.load(source, options, notes.append, progress, bool(backbone))
         machine = Machine(pool.describe(), options, pool.reach())
         if check:
             check(dataset, machine)
@@ -175,10 +205,9 @@ def open_run(
         mirror = Mirror(options.mirror, folder, say) if options.mirror else None
         with folder, mirror or contextlib.nullcontext():
             folder.run()  # a newer format is named as such, before any other file is read
-            context = Context(
-                options, dataset, place, notes, folder, mirror, pool, machine, progress, started
-            )
-            del dataset
+            given = options, dataset, place, notes, folder, mirror, pool, machine, progress
+            context = Context(*given, started, backbone)
+            del dataset, given
             yield context
 
 

@@ -87,7 +87,7 @@ def train_long(
             send_checkpoints=True,
             checkpoint=folder.weights(checkpoint),
             curves=curves,
-            starts=(start,),
+            starts=(start or context.first_weights(trial.candidate),),
             phases=phases,
         )
 
@@ -172,6 +172,7 @@ def deliver(
         np.setdiff1d(data.fingerprints, data.fingerprints[data.test]),
         result.temperature,
         bool(data.names),
+        context.backbone.provenance if context.backbone else None,
     )
     layout = layout_of(candidate, data)
     outcome = Outcome(
@@ -202,6 +203,7 @@ def deliver(
         seconds=round(context.seconds, 1),
         search_seconds=context.standing.search_seconds,
         data_notes=tuple(context.data_notes),
+        pretrained=model.pretrained,
     )
     if result.ignored_classes:
         context.say(

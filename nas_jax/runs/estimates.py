@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from nas_jax.architecture import Candidate, Conv, Layout, lay_out
+from nas_jax.architecture.tree import first_blocks
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.runs.messages import Result, Trial
@@ -31,6 +32,13 @@ _lay_out = functools.lru_cache(maxsize=64)(lay_out)
 
 def layout_of(candidate: Candidate, data: Dataset) -> Layout:
     return _lay_out(candidate.architecture, (*candidate.image_size, data.shape[-1]), data.classes)
+
+
+def trained_part(candidate: Candidate, data: Dataset) -> Layout:
+    """The layers after its frozen blocks."""
+    frozen = len(first_blocks(candidate.architecture.body.parts, candidate.recipe.frozen))
+    *body, head = layout_of(candidate, data).layers
+    return Layout((*(x for x in body if int(x.path.split(".")[1]) >= frozen), head))
 
 
 def misfit(candidate: Candidate, data: Dataset) -> str | None:
@@ -86,14 +94,20 @@ def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:
 
 def cold_seconds(result: Result, candidate: Candidate, data: Dataset) -> float:
     """What a trial would have taken with its network in no cache. One hit is the schedule's."""
-    compiling = COMPILE_SECONDS_PER_LAYER * len(layout_of(candidate, data).layers)
-    return result.seconds + (compiling if result.cached_programs > 1 else 0)
+    return result.seconds + compiling_seconds(candidate, data) * (result.cached_programs > 1)
+
+
+def compiling_seconds(candidate: Candidate, data: Dataset) -> float:
+    return COMPILE_SECONDS_PER_LAYER * len(layout_of(candidate, data).layers)
 
 
 def training_bytes(candidate: Candidate, data: Dataset) -> int:
     """Weights with their gradients, moments and copies, and activations with their gradients."""
-    layout = layout_of(candidate, data)
-    return 4 * (8 * layout.parameters + 2 * layout.activations * candidate.recipe.batch_size)
+    layout, trained = layout_of(candidate, data), trained_part(candidate, data)
+    largest = max(math.prod(placed.output) for placed in layout.layers)
+    values = max(trained.activations, 3 * largest * bool(candidate.recipe.frozen))
+    weights = 3 * layout.parameters + 5 * trained.parameters
+    return 4 * (weights + 2 * values * candidate.recipe.batch_size)
 
 
 def cost_of(trial: Trial, data: Dataset) -> Cost:

@@ -148,7 +148,8 @@ def _final_training(
     setup = context.machine.training_setup(None if budget.seconds else REPEATABLE_THREADS)
     until, is_warm = None, False
     if budget.seconds:
-        until = budget.seconds * (1 - TIME_MARGIN) - planning.closing_seconds(winner, context.data)
+        end, speedup = budget.seconds * (1 - TIME_MARGIN), context.machine.scoring_speedup
+        until = end - planning.closing_seconds(winner, context.data)
         left, is_begun = until - context.seconds, context.folder.weights(checkpoint) is not None
         least = 2 + 1.5 * cold_seconds(winner, candidate, context.data)
         if current and current.timing:
@@ -156,7 +157,9 @@ def _final_training(
             # With little time left, one warm worker does more than all cores would after compiling.
             is_warm = left < 2.5 * (compiling + WORKER_START_SECONDS)
             is_warm &= context.machine.devices == 1 and context.pool.is_warm(candidate.program)
+            is_warm &= not winner.frozen_seconds  # for which only the top was compiled
             least += 0 if is_warm else compiling + WORKER_START_SECONDS
+        until = until if is_warm else end - planning.closing_seconds(winner, context.data, speedup)
         if left < least and not (is_begun or options.preset):
             context.say("No time is left for a longer training, so the trial's weights are kept")
             return None

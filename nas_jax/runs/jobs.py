@@ -17,13 +17,12 @@ import safetensors.numpy
 from nas_jax import nn
 from nas_jax.architecture import Architecture, lay_out
 from nas_jax.data import Dataset
-from nas_jax.runs import stepping
-from nas_jax.runs.estimates import layout_of
+from nas_jax.runs import shared_features, stepping
 from nas_jax.runs.messages import Alive, CurvePoint, Event, Fit, Fitted, Result, Test, Tested
 from nas_jax.training import Agent, Trainer, make_resident, metrics
 
 # Sampled curves cost a few percent: two fortieths of an epoch's images.
-CURVE_SHARE, FEWEST_SCORED, CURVE_STEPS = 40, 500, 200
+CURVE_SHARE, FEWEST_SCORED, FEWEST_SPARSE, CURVE_STEPS = 40, 500, 48, 200
 # A short training has up to this many points all the same, if they take no noticeable time.
 MOST_FREE_POINTS, FREE_FLOPS = 10, 2e10
 SCORED_VALUES = 2**26  # between signs of life
@@ -40,6 +39,12 @@ def fit(job: Fit, send: Send) -> Fitted:
         Agent(trial.candidate.recipe, seed, safetensors.numpy.load(start) if start else None)
         for trial, seed, start in itertools.zip_longest(job.trials, job.seeds, job.starts)
     ]
+    began, shared = time.monotonic(), _with_shared_features(job, agents, data, send)
+    sharing_seconds, spared = time.monotonic() - began, 0.0
+    frozen: dict[str, np.ndarray] = {}
+    if shared:
+        architecture, recipe, data, rows, frozen, spared = shared
+        agents = [agents[0]._replace(recipe=recipe)]
     trainer = Trainer(architecture, agents, data, rows, job.devices, job.precision, resident)
     place = stepping.restore(trainer, job.checkpoint) if job.checkpoint else 0.0
     stepping.enter_phase(trainer, job, place)
@@ -49,11 +54,16 @@ def fit(job: Fit, send: Send) -> Fitted:
     per_epoch = len(rows) / agents[0].recipe.batch_size
     share = len(rows) // CURVE_SHARE if job.curves == "sampled" else 0
     most = len(data.validation) if job.curves == "full" else max(share, FEWEST_SCORED)
-    flops = 2 * min(most, len(data.validation)) * layout_of(job.trials[0].candidate, data).flops
+    image_flops = lay_out(architecture, data.shape, data.classes).flops
+    flops = 2 * min(most, len(data.validation)) * image_flops
     apart = min(CURVE_STEPS, job.trials[0].steps * max(flops / FREE_FLOPS, 1 / MOST_FREE_POINTS))
     per_point = per_epoch * (1 if job.curves == "full" else math.ceil(apart / per_epoch))
 
     def curve_point() -> CurvePoint:
+        nonlocal most
+        if job.curves == "sparse":  # a short training of a large network can spare few
+            shown = trainer.step * agents[0].recipe.batch_size
+            most = min(most, max(shown // CURVE_SHARE, FEWEST_SPARSE))
         held_rows = np.sort(np.random.default_rng(0).permutation(data.validation)[:most])
         sample = np.random.default_rng(0).permutation(rows)[: len(held_rows)]
         variables, epoch = trainer.variables(), round(trainer.step / per_epoch, 4)
@@ -70,7 +80,7 @@ def fit(job: Fit, send: Send) -> Fitted:
     results, kept = [], []
     for index in range(len(agents)):
         began, variables = time.monotonic(), trainer.variables(index)
-        weights = nn.flatten(variables)
+        weights = frozen | nn.flatten(variables)
         is_ok = is_sound[index] and all(np.isfinite(array).all() for array in weights.values())
         result = Result(status="diverged", error=f"the loss was not finite by step {trainer.step}")
         if is_ok:
@@ -79,10 +89,11 @@ def fit(job: Fit, send: Send) -> Fitted:
             result,
             steps=trainer.step,
             group_size=len(agents),
-            compile_seconds=round((compiled - started) / len(agents), 4),
+            compile_seconds=round((compiled - started - sharing_seconds) / len(agents), 4),
             cached_programs=cached_programs,
-            train_seconds=round((trained - compiled) / len(agents), 4),
-            step_seconds=round(pace / len(agents), 7),
+            train_seconds=round((trained - compiled + sharing_seconds) / len(agents), 4),
+            step_seconds=round(pace / len(agents) + spared * agents[0].recipe.batch_size, 7),
+            frozen_seconds=round(spared, 7),
             validation_seconds=round(time.monotonic() - began, 4),
         )
         results.append(result)
@@ -106,6 +117,18 @@ def score_split(job: Test, send: Send) -> Tested:
 def _open(folder: str, devices: int) -> tuple[Dataset, jax.Array | None]:
     data = Dataset.shared(Path(folder))
     return data, make_resident(data, devices)
+
+
+def _with_shared_features(
+    job: Fit, agents: list[Agent], data: Dataset, send: Send
+) -> shared_features.Shared | None:
+    """Only on a CPU: an accelerator computes them sooner than it could be sent them."""
+    (recipe, _, start), *others = agents
+    is_wanted = job.shares_features and recipe.frozen and jax.default_backend() == "cpu"
+    if others or not (is_wanted and start):
+        return None
+    scored, folder = metrics.sample(data, data.validation, job.scored), Path(job.data, "features")
+    return shared_features.share(job.trials[0], start, data, scored, folder, lambda: send(Alive()))
 
 
 def _compile(trainer: Trainer, architecture: Architecture, data: Dataset) -> int:

@@ -50,6 +50,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     train_seconds: float = 0.0
     validation_seconds: float = 0.0
     step_seconds: float | None = None  # after the first step, which also takes its memory
+    frozen_seconds: float = 0.0  # that shared features spared on each image; the pace counts them
 
     @property
     def loss(self) -> float:
@@ -99,9 +100,10 @@ class Fit(msgspec.Struct, frozen=True, tag=True):
     send_checkpoints: bool = False
     checkpoint: bytes | None = None
     curves: Curves | None = None
-    starts: tuple[bytes | None, ...] = ()  # each trial's first weights, if any has a parent
+    starts: tuple[bytes | None, ...] = ()  # each trial's first weights, or some of them
     scored: int | None = None  # the most validation images to score
     phases: tuple[Phase, ...] = (Phase(),)
+    shares_features: bool = False  # those of its frozen blocks, with other jobs
 
 
 class Test(msgspec.Struct, frozen=True, tag=True):

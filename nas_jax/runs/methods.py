@@ -17,7 +17,9 @@ from nas_jax.architecture import Shape
 from nas_jax.checking import checked, require_known
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
+from nas_jax.pretrained import Backbone
 from nas_jax.searchers import METHODS, SPACES, Searcher, Space, paper_space
+from nas_jax.searchers.backbone_space import backbone_space
 
 
 class Protocol(NamedTuple):
@@ -34,6 +36,7 @@ PROTOCOLS = {
     "evocnn": Protocol(50, 50, 10),
 }
 USUAL_SPACES = {"auto": "modern", "fmcgep": "blocks"}
+BACKBONE = "backbone"
 PAPER_SPACES = {"fmcgep": "paper_blocks", "evocnn": "evocnn"}
 
 
@@ -53,7 +56,9 @@ class Method(NamedTuple):
         return space
 
 
-def choose(options: SearchOptions, given: Mapping[str, Any]) -> Method:
+def choose(
+    options: SearchOptions, given: Mapping[str, Any], backbone: Backbone | None = None
+) -> Method:
     """`given` has the classes and functions that were passed as they are, by name."""
     searcher = _find("method", options.method, {**METHODS, **given})
     if not (isinstance(searcher, type) and issubclass(searcher, Searcher)):
@@ -65,6 +70,12 @@ def choose(options: SearchOptions, given: Mapping[str, Any]) -> Method:
         raise InputError("preset=paper needs a paper's method, such as gsa or fmcgep, and not auto")
     own, other = (PAPER_SPACES, "paper") if options.preset else (USUAL_SPACES, "compact")
     name = options.space or own.get(options.method, other)
+    if backbone:
+        if options.space not in (None, BACKBONE):
+            raise InputError(f"space={name} does not go with pretrained, which has its own space")
+        name, given = BACKBONE, {BACKBONE: functools.partial(backbone_space, parts=backbone.parts)}
+    elif name == BACKBONE:
+        raise InputError(f"space={name} needs pretrained, which names the backbone")
     make_space = _find("space", name, {**SPACES, **given})
     if _call_fault(make_space, (1, 1, 1)):
         raise InputError(f"space={name} is not a function from the images' shape to a Space")

@@ -196,6 +196,7 @@ class Mirror:
         if self._store.async_impl:
             self._store.pipe_file(path, content)
         else:
+            self._store.makedirs(posixpath.dirname(path), exist_ok=True)
             self._store.pipe_file(partial, content)
             self._store.mv(partial, path)
 

@@ -64,7 +64,7 @@ def read_observations(root: Path) -> tuple[list[Observation], int]:
     return [observation for _, observation in found.values()], len(folders) - len(found)
 
 
-def _observe(folder: Folder) -> tuple[tuple[str, str], Observation] | None:
+def _observe(folder: Folder) -> tuple[tuple[object, ...], Observation] | None:
     run, outcome, standing = folder.run(), folder.outcome(), folder.standing()
     if run is None or run.settings["verb"] != "train":
         return None
@@ -80,7 +80,8 @@ def _observe(folder: Folder) -> tuple[tuple[str, str], Observation] | None:
     if not images:
         return None
     setting = setting_of(recipe, _epochs(steps, Decimal(images) / recipe.batch_size))
-    return (run.settings["data"], run.settings["architecture"]), Observation(setting, accuracy)
+    task = "data", "architecture", "pretrained_digest", "frozen", "head_rate_factor"
+    return tuple(map(run.settings.get, task)), Observation(setting, accuracy)
 
 
 def _epochs(steps: int, per_epoch: Decimal) -> float:

@@ -46,7 +46,11 @@ def candidate_of(space: Space, point: Point, context: Context, balance: bool) ->
     recipe = candidate.recipe
     if balance and context.data.rare_classes.any():
         recipe = msgspec.structs.replace(recipe, balance=True)
-    return Candidate(architecture, changed_recipe(recipe, context.options), size)
+    recipe = changed_recipe(recipe, context.options)
+    if context.backbone:  # a number that the user has fixed may be more than a short cut leaves
+        frozen = min(recipe.frozen, context.backbone.blocks_in(architecture))
+        recipe = msgspec.structs.replace(recipe, frozen=frozen)
+    return Candidate(architecture, recipe, size)
 
 
 def typical_draw(context: Context, space: Space, seed: int) -> Candidate:
@@ -134,11 +138,12 @@ def final_steps(
     return max(timed, FINAL_TRIAL_LENGTHS * trial_steps)
 
 
-def closing_seconds(trial: Result, data: Dataset) -> float:
+def closing_seconds(trial: Result, data: Dataset, speedup: float = 1.0) -> float:
     """To score a model like this trial's on both held-out splits, save it and report on it."""
     scored = trial.validation_images or len(data.validation)
     held_out = len(data.validation) + len(data.test)
-    return SAVING_SECONDS + 1.2 * trial.validation_seconds * held_out / scored
+    per_image = trial.validation_seconds / scored + trial.frozen_seconds
+    return SAVING_SECONDS + 1.2 * per_image * held_out / speedup
 
 
 def probe(
@@ -152,6 +157,8 @@ def probe(
     """Times a few steps of a network, and refuses a budget that cannot fit one trial."""
     trials = (Trial(candidate, steps),)
     job = Fit(context.shared_data(), trials, (0,), context.precision, keep_below=0, scored=scored)
+    starts = (context.first_weights(candidate),)
+    job = msgspec.structs.replace(job, starts=starts, shares_features=True)
     title, until = "Measuring the machine", context.seconds + 0.7 * (seconds - context.seconds)
     event = context.finish_job(title, lambda: job, until=until, program=candidate.program)
     needed = 2 * context.seconds

@@ -17,7 +17,8 @@ def cache_environment() -> dict[str, str]:
     if not (folder := private_cache("programs")):  # programs are code
         return {}
     try:
-        _drop_unfinished(folder)
+        if os.environ.get("JAX_COMPILATION_CACHE_MAX_SIZE") != "-1":  # under which none has a stamp
+            _drop_unfinished(folder)
     except OSError:
         return {}
     settings = {

@@ -103,13 +103,16 @@ def _is_only_on_loopback(address: str) -> bool:
 
 def _connect(address: str) -> None:
     import ray
+    from ray._private import ray_constants
 
     sizes = {"num_cpus": cores(), "object_store_memory": STORE_BYTES}
     own: dict[str, Any] = sizes if address == "local" else {}
     handler = signal.getsignal(signal.SIGTERM)
     try:
         # Ray's processes import from the present folder, which may be someone else's.
-        with contextlib.chdir("/"):
+        # Under `uv run`, Ray would also upload that folder.
+        no_upload = mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+        with contextlib.chdir("/"), no_upload:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (OSError, RuntimeError) as error:
         raise InputError(f"ray_address={address}: cannot join a cluster: {error}") from None

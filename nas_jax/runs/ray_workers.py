@@ -90,7 +90,7 @@ class Cluster(Site):
 
     def _put(self, folder: Path) -> Iterator[tuple[str, Any]]:
         """Ray's store spills to disk what memory cannot hold."""
-        for path in folder.iterdir():
+        for path in filter(Path.is_file, folder.iterdir()):  # each node makes its own features
             with path.open("rb") as file:
                 while part := file.read(PART_BYTES):
                     if self._is_closed:

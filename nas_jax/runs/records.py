@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from nas_jax.architecture import Candidate, Recipe, parse
+from nas_jax.pretrained import Provenance
 from nas_jax.runs.auto.rungs import Rungs
 from nas_jax.runs.messages import Precision, Result, Trial
 from nas_jax.searchers.screen import Standards
@@ -72,6 +73,8 @@ class Origin(msgspec.Struct, frozen=True):
     shape: tuple[int, ...]
     classes: int
     notes: tuple[str, ...]
+    pretrained: Provenance | None = None
+    advice: str | None = None
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -186,3 +189,4 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     search_seconds: float | None = None  # those until the last search ended
     data_notes: tuple[str, ...] = ()
+    pretrained: Provenance | None = None

@@ -26,6 +26,7 @@ MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 _FREE = (
     *("time_budget", "max_trials", "iterations", "skip_bad"),
     *("workers", "platform", "devices", "ray_address", "mirror"),
+    "pretrained",  # the weights are known by their digest, wherever they lie
 )
 
 

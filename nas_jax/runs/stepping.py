@@ -15,6 +15,7 @@ from nas_jax.training import Trainer
 CALL_STEPS, CALL_SECONDS = 16, (1.0, 20.0)
 # A checkpoint follows each epoch unless the last is this fresh, and splits longer epochs.
 CHECKPOINT_SECONDS = 1.0, 60.0
+CHECKPOINT_BYTES = 2e6  # in a second, at most, so that saving takes about a hundredth of it
 SPARSE_POINTS = 6  # at equal shares of the schedule
 
 checkpoint_wanted = threading.Event()  # at once, by a driver that is stopping
@@ -50,6 +51,7 @@ def run_schedule(
     count, stride, pace, is_cold = 1, 1.0, 0.0, True
     began = saved_at = time.monotonic()
     first_step = saved_step = trainer.step
+    least_apart = min(trainer.state_bytes / CHECKPOINT_BYTES, CHECKPOINT_SECONDS[1])
 
     while place < total and is_sound.any():
         size, end = trainer.size, enter_phase(trainer, job, place)
@@ -72,7 +74,8 @@ def run_schedule(
 
         now, checkpoint = time.monotonic(), None
         is_new_epoch = trainer.step // per_epoch > saved_step // per_epoch
-        is_due = place >= total or now - saved_at > CHECKPOINT_SECONDS[0 if is_new_epoch else 1]
+        apart = max(CHECKPOINT_SECONDS[0 if is_new_epoch else 1], least_apart)
+        is_due = place >= total or now - saved_at > apart
         if job.send_checkpoints and (is_due or checkpoint_wanted.is_set()) and is_sound.all():
             checkpoint_wanted.clear()
             marks = {"step": np.array(trainer.step), "place": np.array(place)}

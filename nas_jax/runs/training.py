@@ -1,8 +1,9 @@
 """The training of one given network."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import safetensors.numpy
@@ -17,14 +18,20 @@ from nas_jax.architecture import (
     to_text,
 )
 from nas_jax.architecture.named import NAMES
+from nas_jax.architecture.tree import count_blocks
+from nas_jax.checking import checked
 from nas_jax.data import Dataset
 from nas_jax.errors import InputError
+from nas_jax.options import TrainOptions
+from nas_jax.pretrained import Backbone
+from nas_jax.runs import origin, tuning
 from nas_jax.runs.context import Context, brief
 from nas_jax.runs.delivery import deliver, for_devices, train_long
 from nas_jax.runs.estimates import layout_of, too_large, training_bytes
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.machine import Machine
 from nas_jax.runs.messages import Trial
+from nas_jax.runs.overrides import changed_head, changed_recipe
 from nas_jax.runs.records import Budget, Outcome
 
 DEFAULT_EPOCHS = 10
@@ -41,17 +48,64 @@ def paper_recipe(arch: object) -> Recipe:
     )
 
 
-def require_fit(
-    architecture: Architecture, recipe: Recipe, data: Dataset, machine: Machine
-) -> None:
-    """Refuses a network that does not suit the images' shape or the machine's memory."""
-    needed = training_bytes(Candidate(architecture, recipe, data.image_size), data)
-    if reason := too_large(needed, machine.memory * (1 if machine.is_cpu else machine.devices)):
-        raise InputError(f"the network is too large to train: {reason}")
+class Wanted(NamedTuple):
+    """A training, as far as it is known before the data is read."""
+
+    architecture: Architecture
+    recipe: Recipe
+    options: TrainOptions
+    backbone: Backbone | None
+
+    def candidate(self, data: Dataset) -> Candidate:
+        architecture = self.architecture
+        if self.backbone:
+            architecture = tuning.with_a_size(architecture, data.shape)
+        return Candidate(architecture, self.recipe, data.image_size)
+
+    def require_fit(self, data: Dataset, machine: Machine) -> None:
+        """Refuses a network that does not suit the backbone, the images or the memory."""
+        candidate = self.candidate(data)
+        if self.backbone:
+            tuning.require_backbone(candidate, self.backbone)
+        room = machine.memory * (1 if machine.is_cpu else machine.devices)
+        if reason := too_large(training_bytes(candidate, data), room):
+            raise InputError(f"the network is too large to train: {reason}")
 
 
-def train(context: Context, architecture: Architecture, recipe: Recipe, curves: bool) -> Outcome:
-    candidate = for_devices(context, Candidate(architecture, recipe, context.data.image_size))
+def wanted(
+    arch: str | os.PathLike[str] | Architecture | None,
+    from_run: str | os.PathLike[str] | None,
+    given: Mapping[str, Any],
+    progress: Callable[[str], None] | None,
+) -> Wanted:
+    options, architecture = checked(given, TrainOptions), None
+    recipe = tuning.RECIPE if options.pretrained else Recipe()
+    if from_run is not None and arch is None:
+        candidate, inherited = searched_candidate(from_run, options.trial)
+        own = {name: value for name, value in given.items() if value is not None}
+        options = checked(inherited | own, TrainOptions)
+        architecture, recipe = candidate.architecture, candidate.recipe
+    elif (
+        from_run is not None
+        or options.trial is not None
+        or not (arch is not None or options.pretrained)
+    ):
+        raise InputError(
+            "give either arch, or a search to train from (and perhaps its trial), or pretrained"
+        )
+    elif arch is not None:
+        architecture = read_architecture(arch)
+    options.require_agreement()
+    recipe = changed_recipe(paper_recipe(arch) if options.preset else recipe, options)
+    if backbone := tuning.backbone_of(options, progress):
+        architecture = architecture or tuning.whole_network(backbone)
+    assert architecture is not None
+    return Wanted(changed_head(architecture, options), recipe, options, backbone)
+
+
+def train(context: Context, wanted: Wanted) -> Outcome:
+    candidate = for_devices(context, wanted.candidate(context.data))
+    architecture, recipe, curves = candidate.architecture, candidate.recipe, wanted.options.curves
     size = candidate.recipe.batch_size
     published = PAPER_STEP_EPOCHS if recipe.schedule == "step" else PAPER_EPOCHS
     usual = published if context.options.preset else DEFAULT_EPOCHS
@@ -77,6 +131,12 @@ def train(context: Context, architecture: Architecture, recipe: Recipe, curves: 
     verb = "Resuming" if checkpoint else "Training"
     parameters = layout_of(candidate, context.data).parameters
     context.say(f"{verb} {brief(to_text(architecture))}: {parameters:,} parameters, {steps} steps")
+    if context.backbone:
+        taken, blocks = (
+            context.backbone.blocks_in(architecture),
+            count_blocks(architecture.body.parts),
+        )
+        context.say(f"Of its {blocks} blocks, {taken} are pretrained and {recipe.frozen} frozen")
     context.pool.arrange([context.machine.training_setup()])
     trial, seed = Trial(candidate, steps), context.options.seed
     trained = train_long(context, trial, seed, "checkpoint", curves="full" if curves else "sampled")
@@ -122,4 +182,6 @@ def searched_candidate(
         wanted = "successful trial" if trial is None else f"trial {trial}"
         raise InputError(f"{workdir} has no {wanted}")
     inherited = {name: run.settings[name] for name in _INHERITED if name in run.settings}
+    if run.origin and (weights := run.origin.flags.get("pretrained")):
+        inherited["pretrained"] = origin.found_again(weights, folder)
     return min(chosen, key=lambda record: record.rank(plan)).candidate(), inherited

@@ -9,7 +9,7 @@ import msgspec
 
 from nas_jax.architecture import Layout, to_text
 from nas_jax.errors import InputError, RunError
-from nas_jax.runs.context import Context, duration
+from nas_jax.runs.context import Context, brief, duration
 from nas_jax.runs.estimates import Cost, cost_of, layout_of, misfit, too_large
 from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 from nas_jax.runs.records import Budget, Plan, Record
@@ -177,7 +177,12 @@ class TrialRunner:
         criterion = self._plan.criterion
         limit = best.shortfall(criterion) if best else math.inf
         data, precision = context.shared_data(), context.precision
-        return Fit(data, group, seeds, precision, keep_below=limit, criterion=criterion)
+        job = Fit(data, group, seeds, precision, keep_below=limit, criterion=criterion)
+        starts = tuple(map(self._first_weights, group))
+        return msgspec.structs.replace(job, starts=starts, shares_features=True)
+
+    def _first_weights(self, trial: Trial) -> bytes | None:
+        return self._context.first_weights(trial.candidate)
 
     def _log(self, trial: Trial, iteration: int, result: Result, weights: bytes | None) -> None:
         if trial in self.records:
@@ -215,7 +220,7 @@ class TrialRunner:
         )
 
     def _title(self, record: Record) -> str:
-        return record.architecture
+        return brief(record.architecture)
 
     def _notes(self, trial: Trial, result: Result) -> dict[str, Any]:
         """More fields of its record."""

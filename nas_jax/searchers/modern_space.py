@@ -17,14 +17,13 @@ from nas_jax.architecture import (
     Norm,
     Part,
     Pool,
-    Recipe,
     Resize,
     Sequence,
     Shape,
 )
-from nas_jax.searchers.space import Item, Items, Kind, Point, Slots, Space
+from nas_jax.searchers.choice_space import AUGMENTATIONS, ChoiceSpace, recipe_of, slots_of
+from nas_jax.searchers.space import Items, Kind, Point, Slots
 
-AUGMENTATIONS = ("colour", "cutout", "flip", "scale", "shift", "turn")
 WIDTHS = (4, 6, 8, 9, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)
 GROWTHS = (1, 1.5, 2, 3)
 RATES = (1e-4, 3e-4, 1e-3, 2e-3, 4e-3, 6e-3, 8e-3, 0.011, 0.016, 0.025, 0.05, 0.1, 0.3)
@@ -36,44 +35,16 @@ WARMUP_STEPS = 30
 
 
 @dataclasses.dataclass(frozen=True)
-class ModernSpace(Space):
-    """A point is a list of blocks, and then one item for each of `names`."""
-
-    shape: Shape
-    names: tuple[str, ...]
-
-    def point(self, blocks: Items, choices: Mapping[str, Any]) -> Point:
-        """A choice is a kind's name or a number. An augmentation that is not named is off."""
-        values = ((name, choices.get(name, 0)) for name in self.names)
-        return blocks, *(
-            (Item(value) if isinstance(value, str) else Item(name, (value,)),)
-            for name, value in values
-        )
-
+class ModernSpace(ChoiceSpace):
     def candidate(self, point: Point) -> Candidate:
-        blocks, *rest = point
-        chosen: dict[str, Any] = {
-            name: item.numbers[0] if item.numbers else item.kind
-            for name, (item,) in zip(self.names, rest, strict=True)
-        }
-        recipe = Recipe(
-            chosen["optimizer"],
-            chosen["rate"],
-            chosen["batch_size"],
-            chosen["weight_decay"],
-            warmup_steps=0 if chosen["optimizer"] == "muon" else WARMUP_STEPS,
-            augmentation=tuple(name for name in AUGMENTATIONS if chosen[name]),  # type: ignore[misc]
-            label_smoothing=chosen["label_smoothing"],
-        )
+        blocks, chosen = point[0], self.choices(point)
+        warmup_steps = 0 if chosen["optimizer"] == "muon" else WARMUP_STEPS
+        recipe = recipe_of(chosen, warmup_steps=warmup_steps)
         layers = *self._body(blocks, chosen), GlobalPool(chosen["pooling"])
         head = Capsule() if chosen["head"] == "capsule" else Head()
         return Candidate(
             Architecture(Sequence(layers), head), recipe, (self.shape[0], self.shape[1])
         )
-
-    def size_at(self, side: int) -> tuple[int, int]:
-        height, width = (max(round(n * side / max(self.shape[:2])), 1) for n in self.shape[:2])
-        return height, width
 
     def _body(self, blocks: Items, chosen: Mapping[str, Any]) -> list[Part]:
         size, width = self.size_at(chosen["side"]), chosen["width"]
@@ -149,8 +120,4 @@ def modern_space(shape: Shape) -> ModernSpace:
         "label_smoothing": (0.0, 0.05, 0.1, 0.2, 0.3),
         **dict.fromkeys(AUGMENTATIONS, (0, 1)),
     }
-    lists = (
-        Slots(tuple(map(Kind, values)) if isinstance(values[0], str) else (Kind(name, (values,)),))
-        for name, values in choices.items()
-    )
-    return ModernSpace((Slots(blocks, 2, MOST_BLOCKS), *lists), shape, tuple(choices))
+    return ModernSpace((Slots(blocks, 2, MOST_BLOCKS), *slots_of(choices)), shape, tuple(choices))

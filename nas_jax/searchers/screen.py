@@ -24,6 +24,7 @@ class Standards(msgspec.Struct, frozen=True):
 
 # Batch norm bears, and a short training needs, far higher rates than the tables' usual ones.
 STANDARDS = Standards((("adam", 0.012), ("momentum", 0.06), ("muon", 0.02)), 2.5)
+TUNING_STANDARDS = Standards((("adam", 0.0015), ("muon", 0.002)), 2.5)
 
 
 class Screen(NamedTuple):

@@ -32,6 +32,7 @@ class Program(NamedTuple):
     devices: int
     size: tuple[int, int]  # that the images are scaled to
     frozen: tuple[str, ...]  # the paths of weights that stay as they start
+    frozen_blocks: int
 
     def trained(self, params: dict[str, Any]) -> dict[str, Any]:
         return {path: array for path, array in params.items() if path not in self.frozen}
@@ -67,6 +68,7 @@ class Numbers(NamedTuple):
     dropout: Any
     novelty: Any
     label_smoothing: Any
+    head_rate_factor: Any
 
 
 def replicate(arrays: Any, devices: int) -> Any:
@@ -86,7 +88,9 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
     """
     axis = DEVICE_AXIS if program.devices > 1 else None
     architecture = program.architecture.scaled_to(program.size)
-    network = Network(architecture, program.classes, None, program.precision, axis)
+    network = Network(
+        architecture, program.classes, None, program.precision, axis, program.frozen_blocks
+    )
 
     def step(state: State, batch: Batches, numbers: Numbers, source: Images) -> tuple[State, Array]:
         pixels = batch.pixels if source.resident is None else source.resident[batch.pixels]
@@ -115,6 +119,9 @@ def training_loop(program: Program) -> Callable[..., tuple[State, Array]]:
             loss, gradients = lax.pmean(loss, axis), averaged(gradients, len(images), axis)
         rule = optimizer(program.optimizer, numbers.rate, numbers.weight_decay)
         updates, optimizer_state = rule.update(gradients, state.optimizer, trained)
+        for path, update in updates.items():
+            if update.ndim == 2 or path.startswith("head."):
+                updates[path] = update * numbers.head_rate_factor
         params = state.params | optax.apply_updates(trained, updates)
         return State(params, batch_stats, optimizer_state), loss
 

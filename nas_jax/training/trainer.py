@@ -16,6 +16,7 @@ from nas_jax.data.stored import Stored
 from nas_jax.nn import Precision, Variables, flatten, initial_weights, nest
 from nas_jax.training.augmentation import GENTLE, draw_changes
 from nas_jax.training.batches import Stream
+from nas_jax.training.features import Divided
 from nas_jax.training.optimizers import optimizer
 from nas_jax.training.schedules import learning_rates, warmup_factors
 from nas_jax.training.steps import (
@@ -42,7 +43,7 @@ class Agent(NamedTuple):
 
     recipe: Recipe
     seed: int
-    start: dict[str, np.ndarray] | None = None  # weights by path; else they are drawn
+    start: dict[str, np.ndarray] | None = None  # weights by path; any others are drawn
 
 
 class Trainer:
@@ -61,13 +62,15 @@ class Trainer:
         """`resident` is from `make_resident`. Without it, each call is sent its images."""
         if len({static_part(agent.recipe) for agent in agents}) != 1:
             raise ValueError("agents trained together may differ only in their numbers")
-        name, self._is_augmented, has_dropout, self._batch_size = static_part(agents[0].recipe)
+        static = static_part(agents[0].recipe)
+        name, self._is_augmented, has_dropout, self._batch_size, frozen_blocks = static
         if self._batch_size % devices:
             raise ValueError(f"{devices} devices cannot share a batch of {self._batch_size}")
         self._agents, self._data, self._rows, self._devices = agents, data, rows, devices
         layout = lay_out(architecture, data.shape, data.classes)
         size = architecture.working_size(data.shape)
         whitening = whitening_filters(layout, data, rows, size)
+        frozen = Divided.after(architecture, frozen_blocks).frozen_paths(data)
         self._program = program = Program(
             architecture,
             data.classes,
@@ -77,18 +80,20 @@ class Trainer:
             len(agents),
             devices,
             size,
-            tuple(whitening),
+            (*whitening, *frozen),
+            frozen_blocks,
         )
         self.full_size = self.size = size
         self._is_gentle = self._is_still = False
         labels, states, self._streams = data.labels[rows], [], []
         for agent in agents:
-            weights = agent.start or flatten(initial_weights(layout, agent.seed)) | whitening
+            weights = flatten(initial_weights(layout, agent.seed, agent.start)) | whitening
+            weights |= agent.start or {}
             states.append(_fresh(nest(layout, weights), program))
             shares = class_weights(labels)[labels] if agent.recipe.balance else None
             self._streams.append(Stream(len(rows), agent.seed, shares))
         self._state = replicate(self._join(states), devices)
-        self.step = 0
+        self.step, self.state_bytes = 0, sum(x.nbytes for x in jax.tree.leaves(self._state))
         self._images = Images(data.scale.moments, resident)
 
         most_steps, most_values = (128, 2**24) if jax.default_backend() == "cpu" else (256, 2**26)
@@ -173,6 +178,7 @@ class Trainer:
             np.full(count, recipe.dropout, np.float32),
             np.maximum(EARLY_NOVELTY / (EARLY_NOVELTY + steps), LEAST_NOVELTY).astype(np.float32),
             np.full(count, recipe.label_smoothing, np.float32),
+            np.full(count, recipe.head_rate_factor, np.float32),
         )
 
         def padded(x: np.ndarray) -> np.ndarray:

@@ -45,6 +45,9 @@ class Designer:
     def middling(self) -> Design:
         return Design(min(sides_of(self._modern.shape), key=lambda side: abs(side - USUAL_SIDE)))
 
+    def typical(self) -> Point:
+        return self.point(self.middling())
+
     def usual(self) -> Design:
         """The best by forecast, whatever the limits. Each choice is made twice, in turn."""
         design = self.middling()

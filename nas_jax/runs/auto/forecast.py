@@ -7,7 +7,7 @@ docs/auto.md gives the law and what it was fitted to.
 import dataclasses
 import math
 
-from nas_jax.architecture import Candidate, Conv
+from nas_jax.architecture import Candidate, Conv, Recipe
 from nas_jax.data import Dataset
 from nas_jax.runs.estimates import layout_of, shared_step_work
 from nas_jax.runs.messages import Result
@@ -45,9 +45,14 @@ class Forecast:
     def step_work(self, candidate: Candidate, devices: int = 1) -> float:
         return shared_step_work(candidate, self.data, devices, self.is_cpu)
 
+    def closing_work(self, candidate: Candidate) -> float:
+        """Of scoring the held-out images, if it is enough to weigh in the choice of a network."""
+        return 0.0
+
     def final_images(self, candidate: Candidate, slowness: float = 1.0) -> float:
         """`slowness` is its measured time for a step, over the cost model's."""
-        steps = self.work / (slowness * self.step_work(candidate, self.devices))
+        work = self.work / slowness - self.closing_work(candidate)
+        steps = work / self.step_work(candidate, self.devices)
         size = candidate.recipe.batch_size
         return max(min(min(steps, self.most_steps) * size, self.most_images), size)
 
@@ -69,9 +74,7 @@ class Forecast:
 
     def _wants(self, candidate: Candidate, shown: float) -> tuple[float, float, float]:
         recipe, layout = candidate.recipe, layout_of(candidate, self.data)
-        variety, difficulty = (
-            1 + sum(EFFECTS[kind][which] for kind in recipe.augmentation) for which in (0, 1)
-        )
+        variety, difficulty = effects_of(recipe)
         capacity = math.sqrt(layout.parameters / USUAL_PARAMETERS * layout.flops / USUAL_FLOPS)
         waste = 1 + recipe.batch_size / (CRITICAL_BATCH * math.sqrt(shown))
         return (
@@ -79,6 +82,11 @@ class Forecast:
             IMAGES / (variety * len(self.data.train)) / capacity**GENERALISING_POWER,
             CAPACITY * difficulty / capacity**CAPACITY_POWER,
         )
+
+
+def effects_of(recipe: Recipe) -> tuple[float, float]:
+    variety, difficulty = (1 + sum(EFFECTS[x][n] for x in recipe.augmentation) for n in (0, 1))
+    return variety, difficulty
 
 
 def measured_error(result: Result) -> float:

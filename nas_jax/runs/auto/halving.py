@@ -117,8 +117,7 @@ class Halving(TrialRunner):
         return self._context.pool.is_warm(group[0].candidate.program), -self.ids[group[0]]
 
     def _job(self, group: Group) -> Fit:
-        starts = tuple(self._parent_weights(trial) for trial in group)
-        job = replace(super()._job(group), keep_below=math.inf, starts=starts)
+        job = replace(super()._job(group), keep_below=math.inf)
         return replace(job, scored=self._round.scored, seconds=self._most_seconds(group))
 
     def _most_seconds(self, group: Group) -> float | None:
@@ -128,9 +127,11 @@ class Halving(TrialRunner):
         work = len(group) * group[0].steps * self._forecast.step_work(group[0].candidate)
         return TIME_ALLOWANCE * (timing.overhead + timing.compile_seconds + work / timing.speed)
 
-    def _parent_weights(self, trial: Trial) -> bytes | None:
+    def _first_weights(self, trial: Trial) -> bytes | None:
         parent = self._parent(trial)
-        return self._context.folder.trial_weights(parent) if parent else None
+        return (
+            self._context.folder.trial_weights(parent) if parent else super()._first_weights(trial)
+        )
 
     def _parent(self, trial: Trial) -> Record | None:
         return next((record for record in self.records.values() if record.id == trial.parent), None)

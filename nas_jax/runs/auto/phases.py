@@ -15,7 +15,7 @@ SMALLEST_SIDE = 21  # smaller images lose more than the time saved gives back
 SMALL_SPEEDUP = 1.5
 GENTLE_FROM = 0.9
 # Where the subject always has one place, a shifted image is unlike any that the model will meet.
-LEAST_ALIGNMENT, STILL_EPOCHS = 0.15, 5
+STILL_EPOCHS = 5
 
 
 def final_phases(context: Context, current: Round, trial: Trial) -> tuple[Phase, ...]:
@@ -24,7 +24,7 @@ def final_phases(context: Context, current: Round, trial: Trial) -> tuple[Phase,
     fitting = forecast_for(context, current.final_work, current.devices).final_images(candidate)
     is_short = SMALL_SPEEDUP * fitting <= trial.steps * candidate.recipe.batch_size
     small: tuple[Phase, ...] = ()
-    if timing and is_short and not context.asked_steps(1):
+    if timing and is_short and not (context.asked_steps(1) or context.backbone):
         compilings = current.final_work / timing.speed / max(timing.compile_seconds, 0.1)
         small = next((phases for least, phases in SMALL_FIRST.items() if compilings >= least), ())
     is_possible = all(_can_shrink(candidate, context.data, phase.side) for phase in small)
@@ -33,7 +33,7 @@ def final_phases(context: Context, current: Round, trial: Trial) -> tuple[Phase,
     gentle_from = still_from = 1.0
     if context.options.augmentation is None:
         gentle_from = GENTLE_FROM
-        if context.data.alignment() >= LEAST_ALIGNMENT:
+        if context.data.is_aligned():
             planned = trial.steps * candidate.recipe.batch_size
             shown = min(fitting, planned) if timing else planned
             still_from = max(1 - STILL_EPOCHS * len(context.data.train) / shown, 0)

@@ -14,24 +14,29 @@ from nas_jax.runs import planning
 from nas_jax.runs.auto.designs import Designer
 from nas_jax.runs.auto.forecast import Forecast
 from nas_jax.runs.auto.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
+from nas_jax.runs.auto.tuning_designs import TuningDesigner
+from nas_jax.runs.auto.tuning_forecast import TuningForecast
 from nas_jax.runs.context import Context
-from nas_jax.runs.estimates import cold_seconds
+from nas_jax.runs.estimates import cold_seconds, compiling_seconds
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.records import Budget, Round, Timing
 from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
-from nas_jax.searchers.screen import STANDARDS
+from nas_jax.searchers.screen import STANDARDS, TUNING_STANDARDS
 
 CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
 NEAR_GUESS, OUTGROWN = 1.6, 2.0  # ratios of work
 MOST_EPOCHS, FEWEST_IMAGES = 200, 50_000  # a final training shows at most the larger of these
+MOST_TUNING_EPOCHS, FEWEST_TUNING_IMAGES = 40, 10_000  # the same, from a backbone
 # The search takes the largest of these shares that raises the forecast error by at most the toll.
 SEARCH_SHARES, SEARCH_TOLL = (0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5), 1.03
 TRIALS_IN_FINAL = 16  # the final training is at least this many times as long as a first trial
 UNTIMED_IMAGES = 4_000, 20_000  # a first trial's, with no time budget; between these, one epoch
+UNTIMED_TUNING_IMAGES = 640, 4_000
 COMPILING_SHARE = 0.6  # of trials; the others change only the numbers of a compiled network
 VALIDATION_SHARE, FEWEST_SCORED, UNTIMED_SCORED = 0.15, 1000, 10_000
+PROBED_BY_TUNING = 64  # validation images, since a backbone takes seconds over more
 PROBE_SECONDS, WORKER_START_SECONDS, USUAL_OVERHEAD_SECONDS = 0.6, 1.5, 12.0
 
 
@@ -59,11 +64,14 @@ class Planner:
         forecast = forecast_for(self.context, math.inf, REPEATABLE_THREADS)
         typical = self._typical(forecast)
         per_image = forecast.step_work(typical) / typical.recipe.batch_size
-        work = float(np.clip(len(data.train), *UNTIMED_IMAGES)) * per_image
+        bounds = UNTIMED_TUNING_IMAGES if self.context.backbone else UNTIMED_IMAGES
+        work = float(np.clip(len(data.train), *bounds)) * per_image
         final = work * max(TRIALS_IN_FINAL, 2 * rungs.trials)
         if options.epochs or options.max_steps:
             final = forecast.final_images(typical) * per_image
-        forecast = dataclasses.replace(forecast, work=final / forecast.devices)
+        forecast = dataclasses.replace(
+            forecast, work=final / forecast.devices + forecast.closing_work(typical)
+        )
         return self._round(forecast, self._starts(forecast), rungs, work, UNTIMED_SCORED, None)
 
     def _timed(self, seconds: float) -> Round:
@@ -76,11 +84,19 @@ class Planner:
         steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
         epochs, fewest = self.options.trial_epochs, min(steps, planning.FEWEST_STEPS)
         fewest = context.steps_for(epochs, probed.recipe.batch_size) if epochs else fewest
-        probe = planning.probe(context, probed, seconds, steps, fewest, FEWEST_SCORED)
+        sample = PROBED_BY_TUNING if context.backbone else FEWEST_SCORED
+        probe = planning.probe(context, probed, seconds, steps, fewest, sample)
         speed, guess = forecast.step_work(probed) / probe.pace, forecast
         scoring = max(probe.validation_seconds, 1e-3)
         compiling = cold_seconds(probe, probed, context.data) - probe.train_seconds - scoring
-        closing = planning.closing_seconds(probe, context.data) + compiling + WORKER_START_SECONDS
+        held_out = len(context.data.validation)
+        scoring += probe.frozen_seconds * min(sample, held_out)
+        scoring *= min(FEWEST_SCORED, held_out) / min(sample, held_out)
+        if probe.frozen_seconds:  # it has compiled only the top, and the final training is whole
+            compiling = max(compiling, compiling_seconds(probed, context.data))
+        closing = planning.closing_seconds(probe, context.data, machine.scoring_speedup)
+        closing += compiling + WORKER_START_SECONDS
+        closing -= forecast.closing_work(probed) / speed  # which it counts for each design
         left = max(seconds - context.seconds - closing, 1)
 
         def after(share: float) -> Forecast:
@@ -131,7 +147,7 @@ class Planner:
             devices=forecast.devices,
             scored=scored,
             timing=timing,
-            standards=STANDARDS,
+            standards=TUNING_STANDARDS if self.context.backbone else STANDARDS,
         )
 
     @functools.cached_property
@@ -159,15 +175,16 @@ class Planner:
 
     def _starts(self, forecast: Forecast) -> tuple[Point, ...]:
         """The last round's winner is among them, and no design that an earlier round has tried."""
-        is_modern = isinstance(self.space.inner, ModernSpace)
-        designs = Designer(self.space, forecast).starts() if is_modern else ()
+        designs = designer.starts() if (designer := self._designer(forecast)) else ()
         standing = self.context.standing
         ended = self.earlier[: standing.ended_rounds]
         starts = [point for point in designs if all(point not in x.starts for x in ended)]
         if standing.winner_point:
             # It leads, with its final training to build on, unless there is far more time now.
             is_outgrown = forecast.work > OUTGROWN * sum(x.final_work for x in ended)
-            starts.insert(int(is_outgrown and designs[0] in starts), standing.winner_point)
+            starts.insert(
+                int(is_outgrown and any(x in starts for x in designs[:1])), standing.winner_point
+            )
         return tuple(dict.fromkeys(starts))
 
     def _first(self, forecast: Forecast) -> Candidate:
@@ -175,15 +192,26 @@ class Planner:
         return self.space.candidate(starts[0]) if starts else self._typical(forecast)
 
     def _typical(self, forecast: Forecast) -> Candidate:
-        if isinstance(self.space.inner, ModernSpace):
-            designer = Designer(self.space, forecast)
-            return self.space.candidate(designer.point(designer.middling()))
+        if designer := self._designer(forecast):
+            return self.space.candidate(designer.typical())
         return planning.typical_draw(self.context, self.space, self.options.seed)
+
+    def _designer(self, forecast: Forecast) -> Designer | TuningDesigner | None:
+        if self.context.backbone:
+            return TuningDesigner(self.space, forecast, self.context.machine.memory)
+        return Designer(self.space, forecast) if isinstance(self.space.inner, ModernSpace) else None
 
 
 def forecast_for(context: Context, work: float, devices: int) -> Forecast:
     epochs, steps = context.options.epochs, context.options.max_steps
-    images = len(context.data.train)
-    usual = math.inf if steps else max(MOST_EPOCHS * images, FEWEST_IMAGES)
+    images, backbone = len(context.data.train), context.backbone
+    most, fewest = (
+        (MOST_TUNING_EPOCHS, FEWEST_TUNING_IMAGES) if backbone else (MOST_EPOCHS, FEWEST_IMAGES)
+    )
+    usual = math.inf if steps else max(most * images, fewest)
     limits = epochs * images if epochs else usual, steps or math.inf
-    return Forecast(context.data, work, devices, context.machine.is_cpu, *limits)
+    given = context.data, work, devices, context.machine.is_cpu, *limits
+    if backbone:
+        weights = sum(array.size for array in backbone.weights.values())
+        return TuningForecast(*given, backbone_weights=weights)
+    return Forecast(*given)

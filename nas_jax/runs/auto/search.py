@@ -62,7 +62,7 @@ def search_round(
         ended = _climb(context, searcher, runner, current, points)
         winner = runner.winner(ended)
         point = points.get(winner.candidate(), context.standing.winner_point)
-        point = point if current.starts else None  # only the modern space's are stored
+        point = point if current.starts else None  # only our own spaces' are stored
         context.end_search(ended, winner_point=point, ended_rounds=len(rounds))
     return plan, runner
 
