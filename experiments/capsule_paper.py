@@ -17,11 +17,13 @@ from absl import flags
 
 import nas_jax
 from experiments import papers
+from experiments.evidence import Figure, write_evidence
 from experiments.outputs import interval, plot, write_table
 from experiments.papers import Data
 from nas_jax import SharedPool
 from nas_jax.architecture import Candidate
 from nas_jax.checking import require_known
+from nas_jax.runs.records import Outcome
 from nas_jax.runs.training import PAPER_EPOCHS, PAPER_RECIPE, PAPER_STEP_EPOCHS, read_architecture
 
 TABLES = flags.DEFINE_list("tables", None, "By default all; --dry_run lists them.")
@@ -83,10 +85,9 @@ def name_of(data: Data, job: Job, seed: int) -> str:
     return f"{data.name}/{'-'.join(map(str, job))}/{seed}"
 
 
-def train(pool: SharedPool, case: tuple[Data, Job, int]) -> float:
-    """Returns the test error in percent, at the last epoch."""
+def train(pool: SharedPool, case: tuple[Data, Job, int]) -> Outcome:
     data, job, seed = case
-    outcome = nas_jax.train(
+    return nas_jax.train(
         data.arrays,
         arch=network_of(job),
         preset="paper",
@@ -99,7 +100,6 @@ def train(pool: SharedPool, case: tuple[Data, Job, int]) -> float:
         seed=seed,
         **papers.run_options(pool, papers.workdir("capsule_paper"), name_of(*case)),
     )
-    return 100 * (1 - outcome.test_accuracy)
 
 
 def plot_curves(stem: Path, runs: list[tuple[Data, Job]], seed: int) -> None:
@@ -151,8 +151,15 @@ def main() -> None:
 
     longest_first = sorted(distinct, key=lambda run: -run[1].epochs)
     cases = [(*run, seed) for run in longest_first for seed in seeds]
-    errors = dict(zip(cases, papers.side_by_side(train, cases), strict=True))
-    workdir = papers.workdir("capsule_paper")
+    outcomes, workdir = papers.side_by_side(train, cases), papers.workdir("capsule_paper")
+    errors = dict(zip(cases, map(papers.error_of, outcomes), strict=True))
+    figures = [
+        Figure(data.name, "-".join(map(str, job)), str(seed), error)
+        for (data, job, seed), error in errors.items()
+    ]
+    networks = ", ".join(dict.fromkeys(network_of(job) for _, job in distinct))
+    scale = f"{papers.describe_preset()}, {networks}, {share():.0%} of the epochs"
+    write_evidence(workdir / "capsule", figures, scale, outcomes[0].device, papers.is_full_length())
     for table, runs in tables.items():
         rows = [row_of(*run, [errors[*run, seed] for seed in seeds]) for run in runs]
         write_table(workdir / table, rows)

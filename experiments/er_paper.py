@@ -18,6 +18,7 @@ import numpy as np
 from absl import flags
 
 from experiments import papers
+from experiments.evidence import Figure, write_evidence
 from experiments.graders import OPTIMIZERS, graders
 from experiments.outputs import plot, write_table
 from experiments.papers import Data
@@ -165,6 +166,21 @@ def main() -> None:
             for place, (setting, accuracy) in enumerate(runs)
         ]
     report(workdir, rows, methods)
+    figures = [
+        Figure(
+            str(row["data"]), method, f"{row['seed']}-{place}", 100 * (row[method] != row["true"])
+        )
+        for method in methods
+        for place, row in enumerate(rows)
+    ]
+    scale = f"{papers.describe_preset()}, {SETTINGS.value} settings of up to {full_epochs:g} epochs"
+    write_evidence(
+        workdir / "er",
+        figures,
+        scale,
+        papers.PLATFORM.value or "not recorded",
+        papers.is_full_length(),
+    )
 
 
 if __name__ == "__main__":

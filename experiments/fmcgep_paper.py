@@ -124,6 +124,7 @@ def main() -> None:
         for done in results.get((data.name, "fmcgep"), [])[:1]:
             plot_generations(workdir / f"{data.name}_generations", data.name, done)
     write_accuracies(study, results)
+    study.write_evidence(results)
     if searchers:
         write_best_networks(workdir, results)
 

@@ -55,6 +55,7 @@ def main() -> None:
     write_table(workdir / "errors", errors)
     write_table(workdir / "search_hours", times)
     write_best_networks(workdir, results)
+    study.write_evidence(results)
 
 
 if __name__ == "__main__":

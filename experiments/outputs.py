@@ -38,7 +38,8 @@ def plot(stem: Path, panels: int = 1) -> Iterator[Any]:
 def interval(values: Any, form: str) -> str:
     """The mean, and half the width of its 95% interval if there are several values."""
     mean = format(np.mean(values), form)
-    if len(values) < 2:
-        return mean
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return f"{mean} ± {half:{form.lstrip('+')}}"
+    return f"{mean} ± {half_interval(values):{form.lstrip('+')}}" if len(values) > 1 else mean
+
+
+def half_interval(values: Any) -> float:
+    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))

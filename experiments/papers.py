@@ -17,6 +17,7 @@ from nas_jax import InputError, RunError, SharedPool
 from nas_jax.architecture import Candidate, Shape, lay_out
 from nas_jax.data import as_images, read, split
 from nas_jax.progress import to_stderr
+from nas_jax.runs.records import Outcome
 from nas_jax.stopping import Terminated
 
 T = TypeVar("T")
@@ -178,6 +179,19 @@ def run_options(pool: SharedPool, workdir: Path, name: str) -> dict[str, Any]:
         "mirror": MIRROR.value and f"{MIRROR.value.rstrip('/')}/{name}",
         "progress": lambda line: to_stderr(f"{name}: {line}"),
     }
+
+
+def describe_preset() -> str:
+    return f"preset {PRESET.value}, {PRECISION.value}"
+
+
+def is_full_length() -> bool:
+    return PRESET.value == "paper" and not EPOCHS.value
+
+
+def error_of(outcome: Outcome) -> float:
+    """On the test split, in percent."""
+    return round(100 * (1 - outcome.test_accuracy), 3)
 
 
 def safe_name(name: str) -> str:

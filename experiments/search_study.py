@@ -11,6 +11,7 @@ from absl import flags
 
 import nas_jax
 from experiments import papers
+from experiments.evidence import Figure, write_evidence
 from experiments.outputs import interval, write_table
 from experiments.papers import Data
 from nas_jax import SharedPool
@@ -64,9 +65,12 @@ class Runner(NamedTuple):
 def chosen_scale(space: str, small: Scale) -> Scale:
     protocol = methods.PROTOCOLS.get(space, methods.GSA_PROTOCOL)
     scale = small if papers.PRESET.value == "cpu" else Scale(space, *protocol, PAPER_FINAL_EPOCHS)
+    return scale._replace(**_changes())
+
+
+def _changes() -> dict[str, Any]:
     given = POPULATION, ITERATIONS, TRIAL_EPOCHS, papers.EPOCHS
-    changes: dict[str, Any] = {flag.name: flag.value for flag in given if flag.value is not None}
-    return scale._replace(**changes)
+    return {flag.name: flag.value for flag in given if flag.value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +118,20 @@ class Study:
                 results.setdefault((data.name, method), []).append(done)
         return results
 
+    def write_evidence(self, results: Results) -> None:
+        figures = [
+            _figure_of(name, method, outcome)
+            for (name, method), done in results.items()
+            for _, outcome in done
+        ]
+        scale, device = self.scale, next(iter(results.values()))[0].outcome.device
+        text = (
+            f"{papers.describe_preset()}, {scale.population} agents, {scale.iterations} "
+            f"iterations, {scale.trial_epochs:g} epochs a trial and {scale.epochs:g} for the winner"
+        )
+        is_whole = papers.PRESET.value == "paper" and not _changes()
+        write_evidence(self.workdir / self.lead, figures, text, device, is_whole)
+
     def _search(self, runner: Runner) -> dict[str, Done]:
         """The paper's method goes first, and so sets its rivals' number of trainings."""
         trials, found = self.scale.population * (1 + self.scale.iterations), {}
@@ -137,6 +155,11 @@ class Study:
 
     def _method(self, method: str) -> methods.Method:
         return methods.choose(*search_options(self._options(method)))
+
+
+def _figure_of(name: str, method: str, outcome: Outcome) -> Figure:
+    counts = (search.iterations - 1, search.trials) if (search := outcome.search) else (0, 1)
+    return Figure(name, method, str(outcome.seed), papers.error_of(outcome), *counts)
 
 
 def scores(done: list[Done]) -> dict[str, object]:

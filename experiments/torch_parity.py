@@ -46,7 +46,10 @@ def main() -> None:
         papers.chosen_seeds(3),
     )
     errors = {
-        "nas_jax": papers.side_by_side(capsule_paper.train, [(data, JOB, seed) for seed in seeds]),
+        "nas_jax": [
+            papers.error_of(outcome)
+            for outcome in papers.side_by_side(capsule_paper.train, [(data, JOB, x) for x in seeds])
+        ],
         "PyTorch": [twin_error(data, seed) for seed in seeds],
     }
     rows = [
