@@ -106,7 +106,7 @@ def _examples(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[dict[
 
 
 def _decoded(content: bytes, mode: str) -> np.ndarray:
-    return np.atleast_3d(Image.open(io.BytesIO(content)).convert(mode))
+    return np.atleast_3d(np.asarray(Image.open(io.BytesIO(content)).convert(mode)))
 
 
 def _require_tensorflow(purpose: str) -> None:

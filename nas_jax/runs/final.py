@@ -17,7 +17,7 @@ from nas_jax.runs.estimates import cold_seconds
 from nas_jax.runs.limits import front
 from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.messages import Phase, Result, Trial
-from nas_jax.runs.records import Budget, Outcome, Plan, Record, SearchSummary
+from nas_jax.runs.records import Budget, Outcome, Plan, Record, Round, SearchSummary
 
 TIME_MARGIN = 0.01
 
@@ -128,6 +128,17 @@ def _furthest_weights(context: Context, winner: Record, own: bytes) -> bytes:
     return saved
 
 
+def _stays_warm(context: Context, current: Round | None, winner: Record, end: float) -> bool:
+    """With little time left, one warm worker does more than all cores would after compiling."""
+    if not (current and current.timing) or winner.frozen_seconds:  # or only its top is compiled
+        return False
+    candidate = winner.candidate()
+    closing = planning.closing_seconds(winner, candidate, context.data)
+    left = end - closing - context.seconds
+    is_short = left < 2.5 * (current.timing.compile_seconds + WORKER_START_SECONDS)
+    return is_short and context.machine.devices == 1 and context.pool.is_warm(candidate.program)
+
+
 def _final_training(
     context: Context,
     options: SearchOptions,
@@ -148,19 +159,15 @@ def _final_training(
     setup = context.machine.training_setup(None if budget.seconds else REPEATABLE_THREADS)
     until, is_warm = None, False
     if budget.seconds:
-        end, speedup = budget.seconds * (1 - TIME_MARGIN), context.machine.scoring_speedup
-        until = end - planning.closing_seconds(winner, context.data)
-        left, is_begun = until - context.seconds, context.folder.weights(checkpoint) is not None
+        end = budget.seconds * (1 - TIME_MARGIN)
+        is_warm = _stays_warm(context, current, winner, end)
+        speedup = 1 if is_warm else context.machine.scoring_speedup
+        until = end - planning.closing_seconds(winner, candidate, context.data, speedup)
         least = 2 + 1.5 * cold_seconds(winner, candidate, context.data)
         if current and current.timing:
-            least, compiling = 1.0, current.timing.compile_seconds
-            # With little time left, one warm worker does more than all cores would after compiling.
-            is_warm = left < 2.5 * (compiling + WORKER_START_SECONDS)
-            is_warm &= context.machine.devices == 1 and context.pool.is_warm(candidate.program)
-            is_warm &= not winner.frozen_seconds  # for which only the top was compiled
-            least += 0 if is_warm else compiling + WORKER_START_SECONDS
-        until = until if is_warm else end - planning.closing_seconds(winner, context.data, speedup)
-        if left < least and not (is_begun or options.preset):
+            least = 1 + (0 if is_warm else current.timing.compile_seconds + WORKER_START_SECONDS)
+        is_begun = context.folder.weights(checkpoint) is not None
+        if until - context.seconds < least and not (is_begun or options.preset):
             context.say("No time is left for a longer training, so the trial's weights are kept")
             return None
     limit = "" if until is None else f", or as many as fit in {duration(until - context.seconds)}"

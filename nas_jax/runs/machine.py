@@ -55,7 +55,7 @@ class Machine:
     @property
     def scoring_speedup(self) -> float:
         """Of the worker of a long training, over that of a trial. More cores are not measured."""
-        return 1.6 if self.is_cpu and self.training_setup().threads > 1 else 1.0
+        return 1.7 if self.is_cpu and self.training_setup().threads > 1 else 1.0
 
     def trial_setups(self, workers: int | None, most: int) -> list[Setup]:
         """Single-threaded workers: one per core, or per TPU chip, unless `workers` says otherwise.

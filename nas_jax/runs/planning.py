@@ -11,7 +11,7 @@ from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.runs.auto.rungs import LARGEST_POPULATION
 from nas_jax.runs.context import Context
-from nas_jax.runs.estimates import cold_seconds, misfit, step_work
+from nas_jax.runs.estimates import cold_seconds, layout_of, misfit, step_work, trained_part
 from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.overrides import changed_head, changed_recipe
@@ -138,12 +138,18 @@ def final_steps(
     return max(timed, FINAL_TRIAL_LENGTHS * trial_steps)
 
 
-def closing_seconds(trial: Result, data: Dataset, speedup: float = 1.0) -> float:
+def closing_seconds(
+    trial: Result, candidate: Candidate, data: Dataset, speedup: float = 1.0
+) -> float:
     """To score a model like this trial's on both held-out splits, save it and report on it."""
     scored = trial.validation_images or len(data.validation)
     held_out = len(data.validation) + len(data.test)
-    per_image = trial.validation_seconds / scored + trial.frozen_seconds
-    return SAVING_SECONDS + 1.2 * per_image * held_out / speedup
+    per_image = 1.2 * (trial.validation_seconds / scored + trial.frozen_seconds)
+    if trial.frozen_seconds:  # a few images in a padded batch overstate what a backbone takes
+        forward, trained = layout_of(candidate, data).flops, trained_part(candidate, data).flops
+        step_share = forward / (forward + 2 * trained) / candidate.recipe.batch_size
+        per_image = min(per_image, step_share * trial.pace)
+    return SAVING_SECONDS + per_image * held_out / speedup
 
 
 def probe(
@@ -168,7 +174,7 @@ def probe(
         (timed,) = event.results
         trial = cold_seconds(timed, candidate, context.data)
         trial += timed.pace * (fewest_steps - timed.steps)
-        needed = context.seconds + trial + closing_seconds(timed, context.data)
+        needed = context.seconds + trial + closing_seconds(timed, candidate, context.data)
         if needed <= seconds:
             return timed
     raise InputError(

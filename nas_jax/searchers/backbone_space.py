@@ -29,7 +29,7 @@ SIDES = (64, 80, 96, 128, 160, 192, 224, 288)  # the longer one
 USUAL_SIDE, LEARNED_SIDE = 128, 224  # even tiny images gain from being enlarged towards the last
 RATES = (1e-4, 3e-4, 5e-4, 7e-4, 1e-3, 1.5e-3, 2e-3, 3e-3, 4e-3, 6e-3)
 WIDTHS, MOST_ADDED = (64, 128, 256, 512), 2
-WARMUP_STEPS = 10
+WARMUP_STEPS = 8
 SILENT_HEAD = Head(init="normal:0:0")  # so that the first gradients do no harm below it
 
 

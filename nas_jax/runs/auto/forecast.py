@@ -6,11 +6,13 @@ docs/auto.md gives the law and what it was fitted to.
 
 import dataclasses
 import math
+from typing import ClassVar
 
 from nas_jax.architecture import Candidate, Conv, Recipe
 from nas_jax.data import Dataset
 from nas_jax.runs.estimates import layout_of, shared_step_work
 from nas_jax.runs.messages import Result
+from nas_jax.runs.planning import FEWEST_STEPS
 
 # The squared error is a floor and three wants: of training, of images and of capacity.
 TRAINING, IMAGES, CAPACITY, FLOOR = 650.0, 135.0, 0.0012, 0.0018
@@ -34,6 +36,8 @@ LOSS_OVER_ERROR = 3.0
 @dataclasses.dataclass(frozen=True)
 class Forecast:
     """For a final training in which each of `devices` does `work`, in at most so many steps."""
+
+    fewest_steps: ClassVar = FEWEST_STEPS  # of a trial
 
     data: Dataset
     work: float

@@ -12,7 +12,7 @@ from nas_jax.runs.auto.rungs import CYCLE_GROWTH
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
 from nas_jax.runs.messages import Fit, Result, Trial
-from nas_jax.runs.planning import FEWEST_STEPS, closing_seconds
+from nas_jax.runs.planning import closing_seconds
 from nas_jax.runs.records import Budget, Plan, Record
 from nas_jax.runs.trials import Group, TrialRunner
 
@@ -43,11 +43,11 @@ class Halving(TrialRunner):
     def first_trial(self, candidate: Candidate) -> Trial:
         """Of equal work for all, so that a cheaper candidate takes more steps."""
         size, epochs = candidate.recipe.batch_size, self._trial_epochs
-        steps = self._context.steps_for(epochs, size) if epochs else FEWEST_STEPS
+        steps = self._context.steps_for(epochs, size) if epochs else self._forecast.fewest_steps
         if not (epochs or misfit(candidate, self._context.data)):
             affordable = self._round.trial_work / self._forecast.step_work(candidate)
             most = self._forecast.final_images(candidate) / size / (TRIALS_IN_FINAL / 2)
-            steps = max(round(min(affordable, most)), FEWEST_STEPS)
+            steps = max(round(min(affordable, most)), self._forecast.fewest_steps)
         return Trial(candidate, steps, round=self._number)
 
     def can_iterate(self) -> bool:
@@ -104,7 +104,7 @@ class Halving(TrialRunner):
         """An overrun never takes the time that is needed to score and save a model."""
         if not (self._budget.seconds and (best := self.best)):
             return super()._deadline()
-        closing = closing_seconds(best, self._context.data)
+        closing = closing_seconds(best, best.candidate(), self._context.data)
         return min(super()._deadline(), self._budget.seconds - closing)
 
     def _worth_keeping(self) -> list[Record]:

@@ -82,7 +82,7 @@ class Planner:
         forecast = forecast_for(context, (1 - SEARCH_SHARES[1]) * left * speed, devices)
         probed = self._first(forecast)
         steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
-        epochs, fewest = self.options.trial_epochs, min(steps, planning.FEWEST_STEPS)
+        epochs, fewest = self.options.trial_epochs, min(steps, forecast.fewest_steps)
         fewest = context.steps_for(epochs, probed.recipe.batch_size) if epochs else fewest
         sample = PROBED_BY_TUNING if context.backbone else FEWEST_SCORED
         probe = planning.probe(context, probed, seconds, steps, fewest, sample)
@@ -94,7 +94,7 @@ class Planner:
         scoring *= min(FEWEST_SCORED, held_out) / min(sample, held_out)
         if probe.frozen_seconds:  # it has compiled only the top, and the final training is whole
             compiling = max(compiling, compiling_seconds(probed, context.data))
-        closing = planning.closing_seconds(probe, context.data, machine.scoring_speedup)
+        closing = planning.closing_seconds(probe, probed, context.data, machine.scoring_speedup)
         closing += compiling + WORKER_START_SECONDS
         closing -= forecast.closing_work(probed) / speed  # which it counts for each design
         left = max(seconds - context.seconds - closing, 1)
@@ -116,7 +116,7 @@ class Planner:
         longest = pace * forecast.final_images(first) / first.recipe.batch_size / TRIALS_IN_FINAL
         # More time goes equally to more trials and to longer ones.
         length = min(math.sqrt(searching * overhead / 10), longest)
-        length = max(length, planning.FEWEST_STEPS * pace, overhead / 2)
+        length = max(length, forecast.fewest_steps * pace, overhead / 2)
         if epochs:
             length = pace * context.steps_for(epochs, first.recipe.batch_size)
         options = self._rungs(math.ceil(workers * searching / (overhead + length)), workers)

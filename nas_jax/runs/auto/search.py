@@ -122,7 +122,7 @@ def _outlook(context: Context, space: Space, current: Round) -> Outlook:
     """A point must cost no more than a trial can afford, and be forecast near the best start."""
     forecast = forecast_for(context, current.final_work, current.devices)
     starts = [space.candidate(point) for point in current.starts]
-    most_work = DEAREST_TRIAL * current.trial_work / planning.FEWEST_STEPS
+    most_work = DEAREST_TRIAL * current.trial_work / forecast.fewest_steps
     most_error = WORST_FORECAST * min(map(forecast.final_error, starts), default=math.inf)
 
     def outlook(point: Point) -> float:

@@ -5,13 +5,14 @@ docs/pretrained.md gives the law and what it was fitted to.
 
 import dataclasses
 import math
+from typing import ClassVar
 
 from nas_jax.architecture import Candidate
 from nas_jax.runs.auto.forecast import CRITICAL_BATCH, Forecast, effects_of
 from nas_jax.runs.estimates import LAUNCH_WORK, MUON_WORK, layout_of, trained_part
 
 TRAINING, IMAGES, FLOOR = 30.0, 7.0, 0.002
-COARSENESS, FREEZING = 70.0, 0.45
+COARSENESS, FREEZING, VARIETY_POWER = 70.0, 0.55, 0.35
 CUTTING, USUAL_IMAGES, MOST_CUTTING = 0.1, 1000, 0.2
 # A backbone's layers are wide, so their time follows their FLOPs.
 WORK_PER_FLOP, WORK_PER_PIXEL, WORK_PER_WEIGHT = 0.135, 3000.0, 250.0
@@ -19,6 +20,8 @@ WORK_PER_FLOP, WORK_PER_PIXEL, WORK_PER_WEIGHT = 0.135, 3000.0, 250.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TuningForecast(Forecast):
+    fewest_steps: ClassVar = 12
+
     backbone_weights: int
 
     def step_work(self, candidate: Candidate, devices: int = 1) -> float:
@@ -41,14 +44,14 @@ class TuningForecast(Forecast):
         kept = min(layout.parameters / self.backbone_weights, 1)
         cutting = min(CUTTING * math.sqrt(USUAL_IMAGES / len(self.data.train)), MOST_CUTTING)
         error = math.sqrt(FLOOR + sum(self._wants(candidate, shown))) * (1 + COARSENESS / side)
-        error *= 1 + FREEZING * (1 - trained / layout.flops) ** 3
+        error *= 1 + FREEZING * (1 - trained / layout.flops) ** 4
         error *= 1 + cutting * math.log(kept) ** 2
         return float(error / math.hypot(1, error))
 
     def _wants(self, candidate: Candidate, shown: float) -> tuple[float, float, float]:
         variety, difficulty = effects_of(candidate.recipe)
         waste = 1 + candidate.recipe.batch_size / (CRITICAL_BATCH * math.sqrt(shown))
-        images = math.sqrt(variety) * len(self.data.train)
+        images = variety**VARIETY_POWER * len(self.data.train)
         return TRAINING * difficulty * waste / shown, IMAGES / images, 0
 
     def _pixels(self, candidate: Candidate) -> int:
