@@ -2,7 +2,7 @@
 
     python -m experiments.default_search --data=cifar10 --output=runs/default_search
 
-On two cores the six parts take 22, 25, 15, 6, 4 and 23 minutes for each data set. A run that is
+On two cores the six parts take 22, 25, 15, 6, 4 and 18 minutes for each data set. A run that is
 repeated skips what `results.jsonl` holds. docs/benchmarks.md has the expected scores.
 """
 
@@ -58,9 +58,9 @@ def entries(part: str) -> Iterator[Entry]:
         yield Entry("limited_first_design", 120, (limit, unsearched))
     elif part == "pretrained":
         start, small = "--pretrained=resnet18", "--max_params=3000000"
-        yield from (Entry("pretrained", 300), Entry("auto", 300))
+        yield from (Entry("pretrained", 300), Entry("auto", 150))
         yield from (Entry("from_resnet18", seconds, (start,)) for seconds in (150, 300))
-        yield Entry("from_resnet18_limited", 300, (start, small))
+        yield Entry("from_resnet18_limited", 150, (start, small))
     else:
         yield Entry("mirrored", 120, (), is_mirrored=True)
         yield Entry("mirrored_first_design", 120, (unsearched,), is_mirrored=True)

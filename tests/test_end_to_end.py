@@ -216,7 +216,7 @@ def test_other_searches_deliver_the_model_that_they_scored(tmp_path, options):
     "page",
     [
         "architectures.md",
-        *(pytest.param(page, marks=pytest.mark.full) for page in ("commands.md", "clusters.md")),
+        *(pytest.param(page, marks=pytest.mark.full) for page in ("python.md", "clusters.md")),
     ],
 )
 def test_the_manuals_examples_run(page, tmp_path):

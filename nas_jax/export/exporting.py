@@ -5,6 +5,7 @@ import runpy
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,12 +21,9 @@ from nas_jax.files import write_atomically
 from nas_jax.model import Model
 
 TOLERANCE = 1e-4  # of each probability
-LOG_TOLERANCE, LEAST_PROBABILITY = (
-    0.01,
-    1e-30,
-)  # where the model is sure, only logarithms can differ
+# Where the model is sure, only logarithms can differ.
+LOG_TOLERANCE, LEAST_PROBABILITY = 0.01, 1e-30
 CHECKED_IMAGES = 8
-_NEEDS = {"onnx": ("onnx", "onnxruntime"), "torch": ("torch",)}
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -58,19 +56,54 @@ class Export(msgspec.Struct, frozen=True):
         return "\n".join(lines)
 
 
+class Format(NamedTuple):
+    needs: tuple[str, ...]  # modules, of the extra that has its name
+    paths: Callable[[str], list[Path]]  # from the output that is given
+    made: Callable[[Model], tuple[list[bytes], Predictor]]  # the files, and they as loaded again
+
+
+def _onnx_paths(given: str) -> list[Path]:
+    output = Path(given).expanduser()
+    return [output / "model.onnx" if output.is_dir() or given.endswith("/") else output]
+
+
+def _as_onnx(model: Model) -> tuple[list[bytes], Predictor]:
+    from nas_jax.export import onnx_graph, onnx_running
+
+    content = onnx_graph.onnx_model(model).SerializeToString()
+    return [content], onnx_running.predictor(content)
+
+
+def _torch_paths(given: str) -> list[Path]:
+    output = Path(given).expanduser()
+    source = output if output.suffix == ".py" else output / "model.py"
+    return [source, source.with_suffix(".safetensors")]
+
+
+def _as_torch(model: Model) -> tuple[list[bytes], Predictor]:
+    source = module_source(model).encode()
+    weights = safetensors.numpy.save(torch_weights(model.weights), {"producer": SIGNATURE})
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.py").write_bytes(source)
+        Path(folder, "model.safetensors").write_bytes(weights)
+        module = runpy.run_path(f"{folder}/model.py")["load"]().requires_grad_(False)
+    return [source, weights], lambda pixels: module(pixels).numpy()
+
+
+FORMATS = {
+    "onnx": Format(("onnx", "onnxruntime"), _onnx_paths, _as_onnx),
+    "torch": Format(("torch",), _torch_paths, _as_torch),
+}
+
+
 def destinations(form: str, given: str) -> list[Path]:
     """Refuses at once what would fail later, or would replace a file that is not an export."""
-    if missing := [name for name in _NEEDS[form] if not importlib.util.find_spec(name)]:
+    if missing := [name for name in FORMATS[form].needs if not importlib.util.find_spec(name)]:
         raise InputError(f"this export needs {missing[0]}: install this package's '{form}' extra")
-    output = Path(given).expanduser()
-    if form == "onnx":
-        paths = [output / "model.onnx" if output.is_dir() or given.endswith("/") else output]
-    else:
-        source = output if output.suffix == ".py" else output / "model.py"
-        paths = [source, source.with_suffix(".safetensors")]
+    paths = FORMATS[form].paths(given)
     for path in paths:
         if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():
-            raise InputError(f"output={output}: {path} would lie inside a file")
+            raise InputError(f"output={given}: {path} would lie inside a file")
         if path.exists() and not _is_replaceable(path):
             raise InputError(f"{path} exists and is not an export; choose another output")
     return paths
@@ -78,23 +111,16 @@ def destinations(form: str, given: str) -> list[Path]:
 
 def export(model: Model, form: str, paths: list[Path], calibration: Dataset | None) -> Export:
     """With data to calibrate on, an ONNX export is quantised."""
-    names = tuple(map(str, paths))
-    if form == "torch":
-        weights = safetensors.numpy.save(torch_weights(model.weights), {"producer": SIGNATURE})
-        contents = [module_source(model).encode(), weights]
-        done = Export(names, _difference(model, _torch_predictor(*contents)))
-    else:
-        from nas_jax.export import onnx_graph, onnx_running
+    contents, predictor = FORMATS[form].made(model)
+    done = Export(tuple(map(str, paths)), _difference(model, predictor))
+    if calibration:
+        from nas_jax.export import onnx_running
 
-        contents = [onnx_graph.onnx_model(model).SerializeToString()]
-        done = Export(names, _difference(model, onnx_running.predictor(contents[0])))
-        if calibration:
-            both = contents[0], onnx_running.quantized(contents[0], model, calibration)
-            before, after = (
-                Measurement(len(x), *onnx_running.latency_and_accuracy(x, calibration))
-                for x in both
-            )
-            contents, done = [both[1]], msgspec.structs.replace(done, before=before, after=after)
+        both = contents[0], onnx_running.quantized(contents[0], model, calibration)
+        before, after = (
+            Measurement(len(x), *onnx_running.latency_and_accuracy(x, calibration)) for x in both
+        )
+        contents, done = [both[1]], msgspec.structs.replace(done, before=before, after=after)
     for path, content in zip(paths, contents, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
@@ -107,14 +133,6 @@ def _is_replaceable(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(200)
     return not start or SIGNATURE.encode() in start
-
-
-def _torch_predictor(source: bytes, weights: bytes) -> Predictor:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.py").write_bytes(source)
-        Path(folder, "model.safetensors").write_bytes(weights)
-        module = runpy.run_path(f"{folder}/model.py")["load"]().requires_grad_(False)
-    return lambda pixels: module(pixels).numpy()
 
 
 def _difference(model: Model, predictor: Predictor) -> float:

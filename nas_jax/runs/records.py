@@ -51,6 +51,7 @@ class Round(msgspec.Struct, frozen=True):
     scored: int  # the most validation images for a trial
     timing: Timing | None  # if there is a time budget
     standards: Standards = Standards()  # of the screen
+    heeds_ignored_classes: bool = True  # in trials; a few steps of a new head miss some by chance
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -127,7 +128,8 @@ class Record(Result, frozen=True, kw_only=True):
         """Lower is better. In `auto`, later rounds and higher rungs know more."""
         if self.expected_error is None:
             return self.shortfall(plan.criterion), self.loss, self.id
-        return self.handicap, -self.round, -self.rung, self.expected_error, self.id
+        handicap = self.handicap * plan.rounds[-1].heeds_ignored_classes
+        return handicap, -self.round, -self.rung, self.expected_error, self.id
 
     def candidate(self) -> Candidate:
         return Candidate(parse(self.architecture), self.recipe, self.image_size)

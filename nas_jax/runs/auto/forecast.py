@@ -38,6 +38,7 @@ class Forecast:
     """For a final training in which each of `devices` does `work`, in at most so many steps."""
 
     fewest_steps: ClassVar = FEWEST_STEPS  # of a trial
+    seed_noise: ClassVar = 0.0  # the relative spread of its error, times the root of its steps
 
     data: Dataset
     work: float

@@ -162,6 +162,7 @@ class Halving(TrialRunner):
         error = measured_error(result)
         noise = 1 / math.sqrt(error * (result.validation_images or math.inf))
         doubt = DOUBT_BY_LENGTH * math.log(final / shown) + DOUBT_BY_NOISE * noise
+        doubt += forecast.seed_noise / math.sqrt(steps)
         if self._starts:
             is_start = candidate in self._starts
             doubt *= (candidate != self._starts[0]) * (1 if is_start else VARIATION_DOUBT)

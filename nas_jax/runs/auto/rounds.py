@@ -148,6 +148,7 @@ class Planner:
             scored=scored,
             timing=timing,
             standards=TUNING_STANDARDS if self.context.backbone else STANDARDS,
+            heeds_ignored_classes=not self.context.backbone,
         )
 
     @functools.cached_property

@@ -6,16 +6,17 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from nas_jax.runs.auto.designs import FEWEST_BATCHES, HEAVY, LIGHT
+from nas_jax.runs.auto.designs import HEAVY, LIGHT
 from nas_jax.runs.auto.forecast import Forecast
 from nas_jax.runs.estimates import training_bytes
 from nas_jax.runs.limits import LimitedSpace
 from nas_jax.searchers import Point
 from nas_jax.searchers.backbone_space import LEARNED_SIDE, SIDES, USUAL_SIDE, BackboneSpace
 
-RATES = {16: 1.5e-3, 32: 2e-3, 64: 3e-3}  # by the size of a batch
+# By the fewest training images: each batch size, with its rate and the head's multiple of that.
+# A high rate forgets more of the backbone than a few images can teach it again.
+PACES = {1024: {32: (2e-3, 5.0), 64: (3e-3, 5.0)}, 256: {32: (1e-3, 10.0)}, 0: {16: (7e-4, 10.0)}}
 FROZEN_SHARES = 0.3, 0.55, 1
-ZOOMED = "flip", "scale", "shift"
 
 
 class Design(NamedTuple):
@@ -25,9 +26,8 @@ class Design(NamedTuple):
     batch_size: int = 32
     augmentation: tuple[str, ...] = LIGHT
     optimizer: str = "muon"
-    rate: float = RATES[32]
+    rate: float = 2e-3
     head_rate_factor: float = 5.0
-    head: str = "linear"
 
 
 class TuningDesigner:
@@ -50,16 +50,16 @@ class TuningDesigner:
         others = (
             usual._replace(augmentation=tuple(kinds - {"flip"})),
             self._best(usual._replace(cut=cut) for cut in cuts if abs(cut - usual.cut) > 1),
-            usual._replace(optimizer="adamw", rate=1.5e-3, head_rate_factor=10.0),
+            usual._replace(optimizer="adamw", rate=1e-3, head_rate_factor=10.0),
             usual._replace(augmentation=(*kinds, "turn")),
-            usual._replace(head="capsule"),
+            usual._replace(augmentation=HEAVY),
         )
         return tuple(map(self._point, filter(self._fits, filter(None, (usual, *others)))))
 
     @functools.cached_property
     def _usual(self) -> Design | None:
         most = max(LEARNED_SIDE, *self._backbone.shape[:2])
-        sizes = (32, 64) if len(self._forecast.data.train) >= FEWEST_BATCHES * 16 else (16,)
+        sizes = next(x for least, x in PACES.items() if len(self._forecast.data.train) >= least)
         shapes = (
             Design(cut, frozen, side, size)
             for cut, side, size in itertools.product(range(2, self._blocks + 1), SIDES, sizes)
@@ -68,15 +68,20 @@ class TuningDesigner:
         )
         if not (shape := self._best(shapes)):
             return None
-        choices = itertools.product(range(shape.cut + 1), sizes, (LIGHT, ZOOMED, HEAVY))
         return self._best(
-            shape._replace(frozen=frozen, batch_size=size, augmentation=kinds, rate=RATES[size])
-            for frozen, size, kinds in choices
+            shape._replace(frozen=frozen, batch_size=size, rate=rate, head_rate_factor=factor)
+            for frozen in range(shape.cut + 1)
+            for size, (rate, factor) in sizes.items()
         )
 
     def _point(self, design: Design) -> Point:
         choices: dict[str, Any] = design._asdict() | dict.fromkeys(design.augmentation, 1)
-        choices |= {"pooling": "average", "label_smoothing": 0.1, "weight_decay": 0.0}
+        choices |= {
+            "pooling": "average",
+            "head": "linear",
+            "label_smoothing": 0.1,
+            "weight_decay": 0.0,
+        }
         return self._backbone.point((), choices)
 
     def _fits(self, design: Design) -> bool:

@@ -21,6 +21,7 @@ WORK_PER_FLOP, WORK_PER_PIXEL, WORK_PER_WEIGHT = 0.135, 3000.0, 250.0
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TuningForecast(Forecast):
     fewest_steps: ClassVar = 12
+    seed_noise: ClassVar = 1.5
 
     backbone_weights: int
 
