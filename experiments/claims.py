@@ -14,6 +14,7 @@ class Claim(NamedTuple):
     rival: str | None = None
     levels: Mapping[str, float] = {}
     is_pooled: bool = False  # over the data sets
+    only: str | None = None  # the data set that it is made of
 
 
 def _mechanism(text: str, variant: str, published: str = "no figure") -> Claim:
@@ -24,14 +25,15 @@ def _pairing(schedule: str, dimension: int) -> str:
     return f"resnet110-{schedule}-{310 if schedule == 'sgdr' else 500}-{dimension}-10-2"
 
 
+# Stand-ins for a paper's sets, such as the regenerated variants, have no published level.
 GSA_LEVELS = {"mnist": 3, "mnist_rd": 3, "mnist_rb": 3, "mnist_bi": 6, "fashion_mnist": 3}
-FMCGEP_LEVELS = {"mnist": 0.68, "cifar10": 16.37, "colorectal_histology": 8.94}
-ER_LEVELS = {"flowers64": 9.6, "tf_flowers": 9.6, "vegetables64": 7.2, "cifar10": 9.6}
+FMCGEP_LEVELS = {"mnist": 0.68, "cifar10": 16.37}
+ER_LEVELS = {"tf_flowers": 9.6, "cifar10": 9.6}
 LOST, OURS = "lost", "our check"
 
 CLAIMS = {
     "GSA_DNN": (
-        Claim("Reaches its test errors", "", "gsa", "gsa", levels=GSA_LEVELS),
+        Claim("Reaches its test errors", "at most", "gsa", "gsa", levels=GSA_LEVELS),
         Claim("Beats evoCNN", LOST, "gsa", "gsa", "evocnn"),
         Claim("Beats random search", OURS, "gsa", "gsa", "random"),
         Claim("Beats evoCNN", LOST, "mechanisms", "gsa", "evocnn"),
@@ -47,9 +49,16 @@ CLAIMS = {
         Claim("Reaches its test errors", "", "fmcgep", "fmcgep", levels=FMCGEP_LEVELS),
         Claim("Beats evoCNN", LOST, "fmcgep", "fmcgep", "evocnn"),
         Claim("Beats random search", OURS, "fmcgep", "fmcgep", "random"),
-        Claim("Beats a linear classifier", "MNIST: 0.68; 9.11", "fmcgep", "fmcgep", "linear"),
-        Claim("Beats LeNet-5", "MNIST: 0.68; 0.80", "fmcgep", "fmcgep", "lenet5"),
-        Claim("Beats ResNet-18", "CIFAR-10: 16.37; 17", "fmcgep", "fmcgep", "resnet18"),
+        Claim(
+            "Beats a linear classifier",
+            "0.68; about 9.1",
+            "fmcgep",
+            "fmcgep",
+            "linear",
+            only="mnist",
+        ),
+        Claim("Beats LeNet-5", "0.68; about 0.8", "fmcgep", "fmcgep", "lenet5", only="mnist"),
+        Claim("Beats ResNet-18", "16.37; 17", "fmcgep", "fmcgep", "resnet18", only="cifar10"),
         Claim("Beats evoCNN", LOST, "mechanisms", "fmcgep", "evocnn"),
         Claim("Beats random search", OURS, "mechanisms", "fmcgep", "random"),
         _mechanism("Homeotic genes help", "fmcgep: no homeotic genes"),
@@ -70,10 +79,10 @@ CLAIMS = {
     ),
     "CapProNet with restarts": (
         Claim(
-            "Reaches its test error", "", "capsule", _pairing("sgdr", 4), levels={"cifar10": 5.05}
+            "Reaches its test error", "", "capsule", _pairing("sgdr", 2), levels={"cifar10": 5.05}
         ),
         Claim(
-            "Restarts beat a longer step schedule",
+            "310 epochs of restarts beat 500 of steps",
             "WRN: 3.56; 3.64",
             "capsule",
             _pairing("sgdr", 4),
@@ -94,7 +103,7 @@ CLAIMS = {
             _pairing("step", 0),
         ),
         Claim(
-            "With a linear head, steps beat restarts",
+            "With a linear head, 500 epochs of steps beat 310 of restarts",
             LOST,
             "capsule",
             _pairing("step", 0),

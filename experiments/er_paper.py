@@ -179,7 +179,7 @@ def main() -> None:
         figures,
         scale,
         papers.PLATFORM.value or "not recorded",
-        papers.is_full_length(),
+        papers.is_full_length() and SETTINGS.value == SETTINGS.default,
     )
 
 

@@ -11,7 +11,7 @@ import functools
 import numpy as np
 
 from experiments import papers
-from experiments.outputs import write_table
+from experiments.outputs import interval, write_table
 from experiments.search_study import (
     Scale,
     Study,
@@ -47,6 +47,10 @@ def main() -> None:
         figures = {"least": hours.min(), "mean": hours.mean(), "most": hours.max()}
         row = {"data": name, "method": method}
         errors.append(row | scores(done))
+        if method != "gsa" and (name, "gsa") in results:
+            pairs = zip(done, results[name, "gsa"], strict=True)
+            gaps = [papers.error_of(x.outcome) - papers.error_of(y.outcome) for x, y in pairs]
+            errors[-1]["less GSA's, by seed"] = interval(gaps, "+.2f")
         times.append(
             row
             | {f"{word} worker hours": f"{value:.3f}" for word, value in figures.items()}

@@ -9,12 +9,11 @@ nothing is tuned. `experiments.searchers_on_tables` describes the files.
 from pathlib import Path
 
 import joblib
-import numpy as np
 from absl import app, flags
 
 from experiments.evidence import Figure, write_evidence
 from experiments.outputs import interval, write_table
-from experiments.table_search import REPORTED, Settings, regrets
+from experiments.table_search import REPORTED, Settings, search
 from nas_jax.searchers import METHODS
 
 TABLES = flags.DEFINE_list("tables", None, "CSV files.", required=True)
@@ -42,13 +41,8 @@ def figure_of(path: str, name: str, seed: int) -> Figure:
     """A search that collapses before its last evaluation keeps its best."""
     method = name.partition(":")[0]
     settings = {"population": POPULATIONS[method]} | SWITCHED.get(name, {})
-    curve = regrets(path, METHODS[method], settings, seed)
-    made = int(np.isfinite(curve).sum())
-    most_per_iteration = 1.5 * settings["population"] + 1
-    least_iterations = int((made - settings["population"]) / most_per_iteration)
-    return Figure(
-        Path(path).stem, name, str(seed), round(curve[made - 1], 3), least_iterations, made
-    )
+    regrets, iterations = search(path, METHODS[method], settings, seed)
+    return Figure(Path(path).stem, name, str(seed), round(regrets[-1], 3), iterations, len(regrets))
 
 
 def main(_: list[str]) -> None:

@@ -120,9 +120,9 @@ class Study:
 
     def write_evidence(self, results: Results) -> None:
         figures = [
-            _figure_of(name, method, outcome)
+            _figure_of(name, method, *run)
             for (name, method), done in results.items()
-            for _, outcome in done
+            for run in done
         ]
         scale, device = self.scale, next(iter(results.values()))[0].outcome.device
         text = (
@@ -157,8 +157,9 @@ class Study:
         return methods.choose(*search_options(self._options(method)))
 
 
-def _figure_of(name: str, method: str, outcome: Outcome) -> Figure:
-    counts = (search.iterations - 1, search.trials) if (search := outcome.search) else (0, 1)
+def _figure_of(name: str, method: str, folder: Folder, outcome: Outcome) -> Figure:
+    iterations = max((line["iteration"] for line in folder.iterations.read()), default=0)
+    counts = (iterations, outcome.search.trials) if outcome.search else (0, 1)
     return Figure(name, method, str(outcome.seed), papers.error_of(outcome), *counts)
 
 

@@ -35,8 +35,8 @@ def read_table(path: str) -> Table:
 
 def evaluations(
     searcher: Searcher, table: Table, seen: np.ndarray, rng: np.random.Generator
-) -> Iterator[int]:
-    """The rows that a search asks for, repeats included. Each slot has its own shuffled options."""
+) -> Iterator[tuple[int, int]]:
+    """Each row that a search asks for, after its iteration. Each slot's options are shuffled."""
     (slots,) = searcher.space.lists
     orders = [rng.permutation(len(slots.kinds)).astype(str) for _ in range(slots.longest)]
     state = searcher.init()
@@ -46,13 +46,21 @@ def evaluations(
             table.rows["".join(order[int(x.kind)] for order, x in zip(orders, items, strict=True))]
             for (items,) in ask.points
         ]
-        yield from rows
+        yield from ((ask.iteration, row) for row in rows)
         scores = [Score(1 - seen[row], seen[row], table.parameters[row]) for row in rows]
         state = searcher.tell(state, scores)
 
 
 def regrets(path: str, method: type[Searcher], settings: Settings, seed: int) -> np.ndarray:
     """After each distinct evaluation, how far the best seen falls short on the runs not seen."""
+    found, _ = search(path, method, settings, seed)
+    return np.pad(found, (0, REPORTED[-1] - len(found)), constant_values=np.nan)
+
+
+def search(
+    path: str, method: type[Searcher], settings: Settings, seed: int
+) -> tuple[list[float], int]:
+    """The regrets, and the iteration of the last new evaluation."""
     table = read_table(path)
     whole = np.flatnonzero(np.isfinite(table.runs).all(0))
     searched = whole[seed % len(whole)]
@@ -64,11 +72,12 @@ def regrets(path: str, method: type[Searcher], settings: Settings, seed: int) ->
     searcher = method(space, iterations=REPORTED[-1] // settings["population"], **settings)
 
     found: dict[int, float] = {}
-    best = None
+    best, last_news = None, 0
     asked = evaluations(searcher, table, seen, np.random.default_rng(seed))
-    for row in itertools.islice(asked, MOST_PROPOSALS):
+    for iteration, row in itertools.islice(asked, MOST_PROPOSALS):
         best = row if best is None or seen[row] > seen[best] else best
+        last_news = last_news if row in found else iteration
         found.setdefault(row, unseen.max() - unseen[best])
         if len(found) == REPORTED[-1]:
             break
-    return np.pad(list(found.values()), (0, REPORTED[-1] - len(found)), constant_values=np.nan)
+    return list(found.values()), last_news

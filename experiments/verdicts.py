@@ -22,7 +22,7 @@ RESULTS = flags.DEFINE_string("results", "experiments/results", "The folder of e
 OUTPUT = flags.DEFINE_string("output", "runs/verdicts", "For the tables and the plot.")
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "not decided"
-COLOURS = {HOLDS: "#1a7f37", FAILS: "#cf222e", OPEN: "#6e7781"}
+COLOURS = {HOLDS: "#1a7f37", FAILS: "#cf222e"}
 FEWEST_ITERATIONS = 5
 
 
@@ -37,7 +37,9 @@ class Finding(NamedTuple):
         rival, gains = self.claim.rival, np.subtract(self.theirs, self.ours)
         return {
             "Claim": self.claim.text,
-            "Published": self.claim.published if rival else f"{self.theirs[0]:g}",
+            "Published": self.claim.published
+            if rival
+            else f"{self.claim.published} {self.theirs[0]:g}".strip(),
             "Data": self.data,
             "Pairs": len(self.ours),
             "Ours": interval(self.ours, form),
@@ -72,21 +74,18 @@ def findings(claim: Claim, figures: list[Figure], about: About) -> Iterator[Find
     values = {(x.data, x.method, x.case): x.value for x in figures}
     groups: dict[str, list[Figure]] = {}
     for x in figures:
-        is_paired = (x.data, claim.rival, x.case) in values or _published(x) in claim.levels
-        if x.method == claim.method and is_paired:
+        is_paired = (x.data, claim.rival, x.case) in values or x.data in claim.levels
+        if x.method == claim.method and is_paired and claim.only in (None, x.data):
             groups.setdefault("all" if claim.is_pooled else x.data, []).append(x)
     for data, own in groups.items():
         ours, rival = [x.value for x in own], claim.rival
-        theirs = [
-            values[x.data, rival, x.case] if rival else claim.levels[_published(x)] for x in own
-        ]
-        is_fair = counts(own, figures) and bool(rival or about.is_papers_scale)
-        verdict = verdict_of(np.subtract(theirs, ours)) if is_fair else OPEN
+        theirs = [values[x.data, rival, x.case] if rival else claim.levels[x.data] for x in own]
+        verdict = verdict_of(np.subtract(theirs, ours))
+        if not counts(own, figures):
+            verdict = f"{OPEN}: too short, or no random search"
+        elif not (rival or about.is_papers_scale):
+            verdict = f"{OPEN}: a smaller scale"
         yield Finding(claim, data, ours, theirs, verdict)
-
-
-def _published(figure: Figure) -> str:
-    return figure.data.removeprefix("regenerated_")
 
 
 def draw(path: Path, found: dict[str, list[Finding]]) -> None:
@@ -99,7 +98,9 @@ def draw(path: Path, found: dict[str, list[Finding]]) -> None:
         for place, x in enumerate(own):
             gains = 100 * np.subtract(x.theirs, x.ours) / (np.mean(x.theirs) or 1)
             error = half_interval(gains) if len(gains) > 1 else 0
-            axes.errorbar(gains.mean(), place, xerr=error, fmt="o", ms=3, c=COLOURS[x.verdict])
+            axes.errorbar(
+                gains.mean(), place, xerr=error, fmt="o", ms=3, c=COLOURS.get(x.verdict, "grey")
+            )
         axes.set_yticks(range(len(own)), [f"{x.claim.text}: {x.data}" for x in own], fontsize=7)
         axes.set(title=paper, ylim=(len(own) - 0.3, -0.7))
         axes.axvline(0, color="black", linewidth=0.6)

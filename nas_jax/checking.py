@@ -5,6 +5,7 @@ import numbers
 import os
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -42,7 +43,9 @@ def _plain(value: Any) -> Any:
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, str) and re.fullmatch(r"\.\d+(e[+-]?\d+)?", value):
         return f"0{value}"
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):  # with its dot, so that it is never taken for a name
+        return os.path.join(os.curdir, Path(value).expanduser())  # noqa: PTH118
+    return value
 
 
 def _choices(kind: type[msgspec.Struct], name: str) -> list[str]:

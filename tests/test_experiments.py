@@ -58,6 +58,9 @@ def test_the_gsa_script_gives_rivals_equal_trainings_and_resumes(tmp_path):
     assert (
         len(table(tmp_path / "best_networks.csv")) == len(table(tmp_path / "search_hours.csv")) == 2
     )
+    ours, theirs = sorted(table(tmp_path / "gsa.csv"), key=lambda row: row["method"])
+    assert (ours["iterations"], ours["trainings"]) == ("1", rows[1]["trainings"])
+    assert float(theirs["value"]) == pytest.approx(float(rows[0]["test error, %"]), abs=0.01)
     again = script("gsa_paper", *flags, "--methods=random,gsa")
     assert (again.stdout, "Trial" in again.stderr) == (first.stdout, False)
 
@@ -108,6 +111,13 @@ def test_searchers_on_tables_are_scored_on_runs_that_they_did_not_see(tmp_path):
     for name, regret in ("agreeing", "0.000 ± 0.000"), ("opposed", "6.000 ± 0.000"):
         rows = {row["searcher"]: row for row in table(tmp_path / "run" / f"{name}.csv")}
         assert rows["gsa, improved"]["regret at 300"] == regret
+    script("mechanisms", tables, "--seeds=2", f"--workdir={tmp_path}/run")
+    regrets = {x["searcher"]: x for x in table(tmp_path / "run" / "regrets.csv")}
+    assert (
+        float(regrets["gsa"]["agreeing"].split()[0])
+        < 1.5
+        < float(regrets["gsa"]["opposed"].split()[0])
+    )
 
 
 def test_the_screen_study_and_the_loading_benchmark_run(tmp_path):
@@ -176,3 +186,34 @@ def test_the_default_search_runs_beside_both_peers_and_skips_what_is_done(tmp_pa
     np.testing.assert_array_equal(
         mirrored["x_test"][is_flipped], plain["x_test"][is_flipped, :, ::-1]
     )
+
+
+def test_a_verdict_needs_a_paired_interval_a_long_search_and_random_search_beside_it(tmp_path):
+    from experiments.evidence import Figure, write_evidence
+
+    def verdicts(gains, iterations=5, random_trainings=20, is_papers_scale=False):
+        figures = []
+        for seed, gain in enumerate(gains):  # the seeds differ by far more than the methods do
+            ours = 1 + 0.3 * seed
+            figures += [
+                Figure("mnist", "gsa", str(seed), ours, iterations, 20),
+                Figure("mnist", "evocnn", str(seed), ours + gain, iterations, 20),
+                Figure("mnist", "random", str(seed), ours - gain, iterations, random_trainings),
+            ]
+        write_evidence(tmp_path / "gsa", figures, "small", "cpu", is_papers_scale)
+        script("verdicts", f"--results={tmp_path}", f"--output={tmp_path}/out")
+        return [row["Verdict"].partition(":")[0] for row in table(tmp_path / "out" / "GSA_DNN.csv")]
+
+    steady, undecided = [0.1, 0.12, 0.09, 0.11, 0.1], ["not decided"] * 3
+    assert verdicts(steady) == ["not decided", "holds", "does not hold"]
+    assert verdicts(steady, is_papers_scale=True)[0] == "holds"
+    assert verdicts([0.1, -0.1, 0.2, 0, 0.1]) == undecided
+    assert verdicts(steady, iterations=4) == verdicts(steady, random_trainings=19) == undecided
+
+
+def test_the_results_page_is_what_the_stored_evidence_gives(tmp_path):
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8").splitlines()
+    made = script("verdicts", f"--output={tmp_path}").stdout.splitlines()
+    rows = [line for line in made if line.startswith("| ")]
+    assert len(rows) > 30
+    assert [row for row in rows if row not in page] == []

@@ -156,9 +156,10 @@ def test_every_method_starts_each_training_from_the_backbone(world, tmp_path, we
 
 
 @pytest.mark.usefixtures("world")
-def test_a_run_resumes_with_the_same_weights_wherever_they_lie(tmp_path, weights):
+def test_a_run_resumes_with_the_same_weights_wherever_they_lie(tmp_path, weights, monkeypatch):
     first = search(tmp_path / "run", pretrained=weights, max_trials=2)
-    moved = resnets.write(tmp_path / "moved", resnets.made_up_state())
+    monkeypatch.chdir(tmp_path)
+    resnets.write(moved := Path("resnet18"), resnets.made_up_state())  # a path is never a name
     assert search(tmp_path / "run", pretrained=moved, max_trials=2) == first
     other = resnets.write(tmp_path / "other", resnets.made_up_state(seed=1))
     with pytest.raises(InputError, match=f"pretrained_digest was {first.pretrained.digest}"):
@@ -202,6 +203,7 @@ def test_the_advice_is_said_at_the_start_and_in_the_report(tmp_path, weights):
     from nas_jax.report import write_report
 
     cases = {"plain": {}, "paper": {"preset": "paper"}, "tuned": {"pretrained": weights}}
+    cases["small"] = {"max_params": 100_000}
     for name, options in cases.items():
         said, options = [], options | {"workdir": tmp_path / name, "max_trials": 2}
         nas_jax.search(photos(), progress=said.append, **options)

@@ -35,6 +35,12 @@ if any("tfds" in word for word in sys.orig_argv[1:]):
     cifar.CifarInfo = lambda **fields: described(**fields | dict(url={url!r} + "cifar.tar.gz"))
     mnist._TRAIN_EXAMPLES, mnist._TEST_EXAMPLES = {counts}
 """
+STORING = """
+    from PIL import Image
+    from tensorflow_datasets.core.features.image_feature import _ImageEncoder as Encoder
+    stored = lambda x: Image.fromarray(x).convert({mode!r})
+    Encoder._encode_image = lambda self, x: self._encode_pil_image(stored(x))
+"""
 COUNTS = {"train": 1200, "t10k": 300}
 
 
@@ -166,12 +172,16 @@ def test_cifar_from_files_in_its_published_form(served, tmp_path, classes):
 
 
 @pytest.mark.full
-def test_the_colorectal_set_from_tiles_in_its_published_form(served, tmp_path):
+@pytest.mark.parametrize("mode", [None, "P", "RGBA"])
+def test_the_colorectal_set_from_tiles_in_its_published_form(served, tmp_path, mode):
+    if mode:  # as in the sets whose builders store each file as it came
+        with (tmp_path / "sitecustomize.py").open("a") as file:
+            file.write(STORING.format(mode=mode))
     names = "tumor", "stroma", "complex", "lympho", "debris", "mucosa", "adipose", "empty"
     root, rng, tiles = "Kather_texture_2016_image_tiles_5000", np.random.default_rng(0), {}
     for number, name in enumerate(names, 1):
         (folder := tmp_path / root / f"{number:02}_{name.upper()}").mkdir(parents=True)
-        for place, tile in enumerate(rng.integers(256, size=(5, 150, 150, 3), dtype=np.uint8)):
+        for place, tile in enumerate(51 * rng.integers(6, size=(5, 150, 150, 3), dtype=np.uint8)):
             Image.fromarray(tile).save(folder / f"{place}.tif")
             tiles[bytes(tile)] = name
     shutil.make_archive(served / "tiles", "zip", tmp_path, root)

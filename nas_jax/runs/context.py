@@ -107,7 +107,7 @@ class Context:
 
     @functools.cached_property
     def _advice(self) -> str | None:
-        return None if self.backbone or self.options.preset else tuning.advice(self.data)
+        return tuning.advice(self.data) if tuning.is_possible(self.options) else None
 
     def first_weights(self, candidate: Candidate) -> bytes | None:
         """Its pretrained ones."""

@@ -22,6 +22,7 @@ from nas_jax.searchers.choice_space import size_at
 RECIPE = Recipe(
     "adamw", 1.5e-3, 32, warmup_steps=WARMUP_STEPS, label_smoothing=0.1, head_rate_factor=10
 )
+FEWEST_PARAMETERS, FEWEST_FLOPS = 2_800_000, 900_000_000  # three stages of ResNet-18, at 128 pixels
 FEW_IMAGES, LEAST_PHOTO_SIDE = 10_000, 32
 
 
@@ -52,6 +53,13 @@ def require_backbone(candidate: Candidate, backbone: Backbone) -> None:
         )
     if (frozen := candidate.recipe.frozen) > blocks:
         raise InputError(f"frozen={frozen}: the network has only {blocks} blocks of {source}")
+
+
+def is_possible(options: RunOptions) -> bool:
+    """Whether a run from scratch could have kept enough of a backbone to gain."""
+    limits = ("max_params", FEWEST_PARAMETERS), ("max_flops", FEWEST_FLOPS)
+    has_room = all((getattr(options, name, None) or least) >= least for name, least in limits)
+    return has_room and not (options.pretrained or options.preset)
 
 
 def advice(data: Dataset) -> str | None:

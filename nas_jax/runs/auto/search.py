@@ -104,17 +104,17 @@ def _climb(
         is_news = any(trial not in runner.ids for trial in trials)
         if reason := runner.run(trials, iteration):
             return reason
-        state = searcher.tell(asked, [_score(runner.records[trial]) for trial in trials])
+        state = searcher.tell(asked, [_score(runner.records[trial], current) for trial in trials])
         runner.log_iteration(iteration, searcher.describe(state), is_news)
         if not runner.can_iterate():
             break
     return runner.promote(iteration) or "the rungs are climbed"
 
 
-def _score(record: Record) -> Score:
+def _score(record: Record, current: Round) -> Score:
     if record.expected_error is None:
         return Score()
-    error = record.expected_error + bool(record.ignored_classes)
+    error = record.expected_error + bool(record.ignored_classes and current.heeds_ignored_classes)
     return Score(error, record.validation_accuracy or 0.0, record.parameters)
 
 
