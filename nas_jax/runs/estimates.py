@@ -14,6 +14,8 @@ from nas_jax.runs.messages import Result, Trial
 WORK_PER_CHANNEL = 75
 WORK_PER_WEIGHT, WORK_PER_VALUE = 60.0, 60.0
 FROZEN_SHARE, MUON_WORK = 0.3, 1.0
+# A backbone's layers are wide, so their time follows their FLOPs.
+WORK_PER_FLOP, WORK_PER_PIXEL, WORK_PER_TUNED_WEIGHT = 0.135, 3000.0, 250.0
 MEETING_WORK = 2e6  # of CPU devices, for each layer
 LAUNCH_WORK = 5e7  # an accelerator's least for a layer, by reasoning and not measured
 COMPILE_SECONDS_PER_LAYER = 0.12
@@ -80,6 +82,22 @@ def _works(candidate: Candidate, data: Dataset) -> tuple[float, float]:
             if recipe.optimizer == "muon":
                 on_weights += MUON_WORK * layer.kernel**2 * source[-1] * output[-1] ** 2
     return per_image * recipe.batch_size, on_weights
+
+
+def backbone_scoring_work(candidate: Candidate, data: Dataset) -> float:
+    """For one image."""
+    pixels = math.prod(candidate.architecture.working_size(data.shape))
+    return WORK_PER_FLOP * layout_of(candidate, data).flops + WORK_PER_PIXEL * pixels
+
+
+def backbone_step_work(candidate: Candidate, data: Dataset, devices: int = 1) -> float:
+    trained, recipe = trained_part(candidate, data), candidate.recipe
+    per_image = backbone_scoring_work(candidate, data) + 2 * WORK_PER_FLOP * trained.flops
+    work = per_image * recipe.batch_size / devices + WORK_PER_TUNED_WEIGHT * trained.parameters
+    if recipe.optimizer == "muon":
+        filters = (weight.shape for weight in trained.weights.values() if weight.shape[3:])
+        work += MUON_WORK * sum(math.prod(shape) * shape[3] for shape in filters)
+    return work
 
 
 def cpu_devices(candidate: Candidate, data: Dataset, most: int) -> int:

@@ -11,7 +11,14 @@ from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.runs.auto.rungs import LARGEST_POPULATION
 from nas_jax.runs.context import Context
-from nas_jax.runs.estimates import cold_seconds, layout_of, misfit, step_work, trained_part
+from nas_jax.runs.estimates import (
+    backbone_scoring_work,
+    backbone_step_work,
+    cold_seconds,
+    layout_of,
+    misfit,
+    step_work,
+)
 from nas_jax.runs.messages import Fit, Fitted, Result, Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.overrides import changed_head, changed_recipe
@@ -28,7 +35,7 @@ TRIALS_IN_TEN_MINUTES = 38
 BUSY_SHARE = 0.85  # workers wait for each other before the searcher is told
 TRIALS_PER_AGENT = 5  # the first population and three iterations, less the repeats
 FEWEST_STEPS = 20
-SAVING_SECONDS = 1.0
+SAVING_SECONDS, SAVED_IN_A_SECOND = 1.0, 5e6  # weights, with their checkpoint
 CPU_PROBE_STEPS, ACCELERATOR_PROBE_STEPS = 8, 200
 
 
@@ -144,12 +151,12 @@ def closing_seconds(
     """To score a model like this trial's on both held-out splits, save it and report on it."""
     scored = trial.validation_images or len(data.validation)
     held_out = len(data.validation) + len(data.test)
-    per_image = 1.2 * (trial.validation_seconds / scored + trial.frozen_seconds)
-    if trial.frozen_seconds:  # a few images in a padded batch overstate what a backbone takes
-        forward, trained = layout_of(candidate, data).flops, trained_part(candidate, data).flops
-        step_share = forward / (forward + 2 * trained) / candidate.recipe.batch_size
-        per_image = min(per_image, step_share * trial.pace)
-    return SAVING_SECONDS + per_image * held_out / speedup
+    per_image, saving = 1.2 * trial.validation_seconds / scored, SAVING_SECONDS
+    if trial.frozen_seconds:  # it scored only its top, so its steps tell more
+        per_work = trial.pace / backbone_step_work(candidate, data)
+        per_image = 1.05 * per_work * backbone_scoring_work(candidate, data)
+        saving += layout_of(candidate, data).parameters / SAVED_IN_A_SECOND
+    return saving + per_image * held_out / speedup
 
 
 def probe(

@@ -9,13 +9,17 @@ from typing import ClassVar
 
 from nas_jax.architecture import Candidate
 from nas_jax.runs.auto.forecast import CRITICAL_BATCH, Forecast, effects_of
-from nas_jax.runs.estimates import LAUNCH_WORK, MUON_WORK, layout_of, trained_part
+from nas_jax.runs.estimates import (
+    LAUNCH_WORK,
+    backbone_scoring_work,
+    backbone_step_work,
+    layout_of,
+    trained_part,
+)
 
 TRAINING, IMAGES, FLOOR = 30.0, 7.0, 0.002
 COARSENESS, FREEZING, VARIETY_POWER = 70.0, 0.55, 0.35
 CUTTING, USUAL_IMAGES, MOST_CUTTING = 0.1, 1000, 0.2
-# A backbone's layers are wide, so their time follows their FLOPs.
-WORK_PER_FLOP, WORK_PER_PIXEL, WORK_PER_WEIGHT = 0.135, 3000.0, 250.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,21 +30,17 @@ class TuningForecast(Forecast):
     backbone_weights: int
 
     def step_work(self, candidate: Candidate, devices: int = 1) -> float:
-        trained, recipe = trained_part(candidate, self.data), candidate.recipe
-        per_image = self._scoring(candidate) + 2 * WORK_PER_FLOP * trained.flops
-        work = per_image * recipe.batch_size / devices + WORK_PER_WEIGHT * trained.parameters
-        if recipe.optimizer == "muon":
-            filters = (weight.shape for weight in trained.weights.values() if weight.shape[3:])
-            work += MUON_WORK * sum(math.prod(shape) * shape[3] for shape in filters)
+        work = backbone_step_work(candidate, self.data, devices)
         layers = len(layout_of(candidate, self.data).layers)
         return work if self.is_cpu else max(work, LAUNCH_WORK * layers)
 
     def closing_work(self, candidate: Candidate) -> float:
         held_out = len(self.data.validation) + len(self.data.test)
-        return held_out * self._scoring(candidate) / self.devices
+        return held_out * backbone_scoring_work(candidate, self.data) / self.devices
 
     def error(self, candidate: Candidate, shown: float) -> float:
-        layout, side = layout_of(candidate, self.data), math.sqrt(self._pixels(candidate))
+        layout = layout_of(candidate, self.data)
+        side = math.sqrt(math.prod(candidate.architecture.working_size(self.data.shape)))
         trained = trained_part(candidate, self.data).flops
         kept = min(layout.parameters / self.backbone_weights, 1)
         cutting = min(CUTTING * math.sqrt(USUAL_IMAGES / len(self.data.train)), MOST_CUTTING)
@@ -54,10 +54,3 @@ class TuningForecast(Forecast):
         waste = 1 + candidate.recipe.batch_size / (CRITICAL_BATCH * math.sqrt(shown))
         images = variety**VARIETY_POWER * len(self.data.train)
         return TRAINING * difficulty * waste / shown, IMAGES / images, 0
-
-    def _pixels(self, candidate: Candidate) -> int:
-        return math.prod(candidate.architecture.working_size(self.data.shape))
-
-    def _scoring(self, candidate: Candidate) -> float:
-        flops = layout_of(candidate, self.data).flops
-        return WORK_PER_FLOP * flops + WORK_PER_PIXEL * self._pixels(candidate)
