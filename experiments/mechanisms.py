@@ -17,7 +17,7 @@ from experiments.table_search import REPORTED, Settings, search
 from nas_jax.searchers import METHODS
 
 TABLES = flags.DEFINE_list("tables", None, "CSV files.", required=True)
-SEEDS = flags.DEFINE_integer("seeds", 200, "Searches behind each figure.", 1)
+SEEDS = flags.DEFINE_integer("seeds", 100, "Searches behind each figure.", 1)
 WORKDIR = flags.DEFINE_string("workdir", "runs/mechanisms", "For the results.")
 
 POPULATIONS = {"gsa": 30, "fmcgep": 20, "pso": 30, "evocnn": 20, "random": 20}
