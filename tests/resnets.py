@@ -35,17 +35,28 @@ def write(folder, state):
     return str(folder)
 
 
-def reference_features(state, images):
+STATISTICS = "running_mean", "running_var", "weight", "bias"
+
+
+def plain_layer(x, kernel, statistics, stride):
+    padding = [(kernel.shape[2] // 2,) * 2] * 2
+    x = np.asarray(lax.conv_with_general_padding(x, kernel, (stride, stride), padding, None, None))
+    mean, variance, scale, bias = (array[:, None, None] for array in statistics)
+    return (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
+
+
+def torch_layer(x, kernel, statistics, stride):
+    import torch
+    from torch.nn.functional import batch_norm, conv2d
+
+    x = conv2d(torch.tensor(x), torch.tensor(kernel), None, stride, kernel.shape[2] // 2)
+    return batch_norm(x, *map(torch.tensor, statistics)).numpy()
+
+
+def reference_features(state, images, compute=plain_layer):
     def layer(x, conv, norm, stride):
-        kernel = state[f"{conv}.weight"]
-        x = np.asarray(lax.conv_with_general_padding(
-            x, kernel, (stride, stride), [(kernel.shape[2] // 2,) * 2] * 2, None, None
-        ))  # fmt: skip
-        scale, bias, mean, variance = (
-            state[f"{norm}.{name}"][:, None, None]
-            for name in ("weight", "bias", "running_mean", "running_var")
-        )
-        return (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
+        statistics = [state[f"{norm}.{name}"] for name in STATISTICS]
+        return compute(x, state[f"{conv}.weight"], statistics, stride)
 
     x = layer(images.transpose(0, 3, 1, 2), "conv1", "bn1", 2).clip(0)
     padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])

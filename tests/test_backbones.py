@@ -14,10 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from nas_jax import InputError, pretrained
 from nas_jax.architecture import Architecture, Resize, Sequence, lay_out, named_network
 from nas_jax.nn.forward import features
+from nas_jax.pretrained import sources
 from tests import resnets
 
 REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
@@ -55,15 +57,11 @@ def test_features_equal_a_plain_forward_pass(tmp_path, stages, has_bottlenecks):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_the_published_weights_give_timms_features(name):
-    import timm
-    import torch
-
+def test_the_published_weights_give_pytorchs_features(name):
     backbone, images = pretrained.load(name), pictures(2, 128, 96, 3)
-    theirs = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
-    with torch.no_grad():
-        wanted = theirs.forward_features(torch.from_numpy(images).permute(0, 3, 1, 2))
-    np.testing.assert_allclose(features_of(backbone, images), wanted.permute(0, 2, 3, 1), atol=1e-4)
+    state = safetensors.numpy.load_file(sources.find(name, print).path)
+    wanted = resnets.reference_features(state, images, resnets.torch_layer)
+    np.testing.assert_allclose(features_of(backbone, images), wanted, atol=1e-4)
     assert backbone.parts == named_network(name).body.parts[:-1]
 
 
