@@ -219,7 +219,8 @@ def test_from_deep_grey_images_to_an_export_that_names_its_source(tmp_path, weig
         "deep.npz", x_train=(digits.images[:400] * 4000).astype("u2"), y_train=digits.target[:400]
     )
     limits = {"max_trials": 2, "max_params": 100_000, "max_flops": 10**8, "max_steps": 120}
-    outcome = search("run", "deep.npz", method="auto", pretrained=weights, frozen=1, **limits)
+    recipe = {"frozen": 1, "learning_rate": 0.006}  # made-up weights have all to learn
+    outcome = search("run", "deep.npz", method="auto", pretrained=weights, **recipe, **limits)
     assert outcome.test_accuracy > 0.5
     assert all(trial["frozen_seconds"] for trial in log_of(Path("run")))
     assert nas_jax.evaluate("run", "deep.npz").accuracy == outcome.test_accuracy
