@@ -19,11 +19,12 @@ from nas_jax.architecture import Candidate, Recipe, lay_out, parse, to_text
 from nas_jax.cli import main
 from nas_jax.data import read, split
 from nas_jax.runs import jobs, shared_features, tuning
+from nas_jax.runs.estimates import backbone_step_work
 from nas_jax.runs.messages import Fit, Trial
 from nas_jax.searchers import METHODS
 from nas_jax.searchers.backbone_space import backbone_space
 from nas_jax.training import Agent, Trainer
-from tests import resnets
+from tests import instant_pool, resnets
 from tests.searching import log_of, search
 
 SMALL = parse("resize(12,12) C8k3 M C8k3 G dense(8) relu")
@@ -153,6 +154,17 @@ def test_every_method_starts_each_training_from_the_backbone(world, tmp_path, we
         if isinstance(job, Fit) and job.trials[0].parent is None:
             assert "body.5.1.0.kernel" in safetensors.numpy.load(job.starts[0])
             assert job.shares_features != job.send_checkpoints
+
+
+@pytest.mark.parametrize("speed", [3e9, 3e10])
+def test_on_a_slow_machine_the_winner_still_has_time_to_train(
+    monkeypatch, tmp_path, weights, speed
+):
+    data = split(read(photos()), 0, lambda _: None)
+    instant_pool.install(monkeypatch, pace=lambda x: backbone_step_work(x.candidate, data) / speed)
+    outcome = search(tmp_path, photos(), method="auto", pretrained=weights, time_budget=100)
+    assert outcome.steps >= 60
+    assert outcome.seconds <= 100
 
 
 @pytest.mark.usefixtures("world")

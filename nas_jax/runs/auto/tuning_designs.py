@@ -16,6 +16,7 @@ from nas_jax.searchers.backbone_space import LEARNED_SIDE, SIDES, USUAL_SIDE, Ba
 # By the fewest training images: each batch size, with its rate and the head's multiple of that.
 # A high rate forgets more of the backbone than a few images can teach it again.
 PACES = {1024: {32: (2e-3, 5.0), 64: (3e-3, 5.0)}, 256: {32: (1e-3, 10.0)}, 0: {16: (7e-4, 10.0)}}
+FEWEST_FINAL_STEPS = 100  # that the time must allow, or the shortest trials would take most of it
 FROZEN_SHARES = 0.3, 0.55, 1
 
 
@@ -90,7 +91,10 @@ class TuningDesigner:
         return self._space.excess(candidate) <= 1 and needed <= self._memory
 
     def _best(self, designs: Iterable[Design]) -> Design | None:
-        def error(design: Design) -> float:
-            return self._forecast.final_error(self._space.candidate(self._point(design)))
+        def rank(design: Design) -> tuple[float, float]:
+            forecast, candidate = self._forecast, self._space.candidate(self._point(design))
+            needed = FEWEST_FINAL_STEPS * forecast.step_work(candidate, forecast.devices)
+            needed += forecast.closing_work(candidate)
+            return max(needed / forecast.work, 1), forecast.final_error(candidate)
 
-        return min(filter(self._fits, designs), key=error, default=None)
+        return min(filter(self._fits, designs), key=rank, default=None)
