@@ -59,7 +59,12 @@ def train_more(
 ) -> dict[str, Done]:
     """The first seed's winners train again without the validation images, for held-out curves."""
     recipe = {"batch_size": FIXED_RECIPE.batch_size, "schedule": FIXED_RECIPE.schedule}
-    done = {name: runner.run(nas_jax.train, name, arch=x, **recipe) for name, x in fixed.items()}
+    done = {
+        name: runner.run(
+            nas_jax.train, name, data=runner.data.for_final_training(), arch=x, **recipe
+        )
+        for name, x in fixed.items()
+    }
     for method in searches.keys() & WITH_CURVES * (runner.seed == runner.study.seeds[0]):
         name, source = f"{method}_curves", searches[method].folder.path
         done[name] = runner.run(nas_jax.train, name, from_run=source, curves=True)
@@ -96,11 +101,7 @@ def write_accuracies(study: Study, results: Results) -> None:
         row = {"data": name, "method": method} | scores(done)
         is_search = done[0].outcome.search is not None
         cost = int(str(row["trainings"])) * study.scale.trial_epochs
-        rows.append(
-            row
-            | {"epochs of searching": f"{cost:g}" if is_search else ""}
-            | {"trained on": "training and validation" if is_search else "training"}
-        )
+        rows.append(row | {"epochs of searching": f"{cost:g}" if is_search else ""})
     for name in {name for name, _ in results if name.startswith("colorectal")}:
         method = "one of Kather's four, as published"
         rows += [{"data": name, "method": method, "test error, %": x} for x in KATHER_CLASSIFIERS]

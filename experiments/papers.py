@@ -105,6 +105,16 @@ class Data:
             arrays[f"y_{name}"] = data.labels[kept]
         return arrays
 
+    def for_final_training(self) -> dict[str, Any]:
+        """As a search's winner gets them, but for one image of each class, since `train` scores."""
+        arrays = dict(self.arrays)
+        _, kept = np.unique(arrays["y_val"], return_index=True)
+        for train, validation in ("x_train", "x_val"), ("y_train", "y_val"):
+            moved = np.delete(arrays[validation], kept, axis=0)
+            arrays[train] = np.concatenate([arrays[train], moved])
+            arrays[validation] = np.asarray(arrays[validation])[kept]
+        return arrays
+
     @functools.cached_property
     def outline(self) -> tuple[Shape, int, int]:
         """The shape, the classes and the training images."""

@@ -58,7 +58,8 @@ class Runner(NamedTuple):
     def run(self, verb: Callable[..., Outcome], name: str, **options: Any) -> Done:
         place = f"{self.data.name}/{papers.safe_name(name)}/{self.seed}"
         options |= papers.run_options(self.pool, self.study.workdir, place)
-        outcome = verb(self.data.arrays, seed=self.seed, epochs=self.study.scale.epochs, **options)
+        usual = {"data": self.data.arrays, "seed": self.seed, "epochs": self.study.scale.epochs}
+        outcome = verb(**usual | options)
         return Done(Folder(options["workdir"]), outcome)
 
 
