@@ -67,11 +67,43 @@ def test_a_users_method_takes_settings_and_resumes_until_its_code_changes(monkey
     assert search(**own, method_settings={"keep": 1}, max_trials=20).search.trials == 20
 
     before = Path("run/trials.jsonl").read_bytes()
-    Path("climber.py").write_text(MODULES[0].replace("s.loss", "-s.loss"))
-    del sys.modules["climber"]
+    edit("climber", "s.loss", "-s.loss")
     with pytest.raises(InputError, match="no longer gives the trials"):
         search(**own, method_settings="keep=1", max_trials=30)
     assert Path("run/trials.jsonl").read_bytes() == before
+
+
+def edit(module, old, new):
+    source = (path := Path(f"{module}.py")).read_text()
+    assert old in source
+    path.write_text(source.replace(old, new))
+    del sys.modules[module]
+
+
+@pytest.mark.parametrize(
+    "budget", [{"max_trials": 14}, {"max_trials": None, "iterations": 3}, {"time_budget": 200}]
+)
+@pytest.mark.parametrize(
+    ("own", "module", "old", "new"),
+    [
+        ({"method": "climber:Climber"}, "climber", "s.loss", "-s.loss"),
+        ({"method": "climber:Climber"}, "climber", "mutate(self.space, ", "(lambda x, _: x)("),
+        ({"space": "towers:towers"}, "towers", "k3", "k1"),
+        ({"space": "towers:towers", "method": "auto"}, "towers", "k3", "k1"),
+    ],
+)
+def test_a_finished_run_does_not_pass_for_that_of_edited_code(
+    monkeypatch, budget, own, module, old, new
+):
+    world, options = instant_pool.install(monkeypatch), {"population": 3} | own | budget
+    first = search(**options)
+    files, jobs = {x: x.read_bytes() for x in Path("run").glob("*.*")}, len(world.jobs)
+    edit(module, "import dataclasses", "import dataclasses  # changes nothing")
+    assert search(**options) == first
+    edit(module, old, new)
+    with pytest.raises(InputError, match="no longer gives the trials"):
+        search(**options)
+    assert ({x: x.read_bytes() for x in Path("run").glob("*.*")}, len(world.jobs)) == (files, jobs)
 
 
 def test_python_takes_the_class_and_the_function_themselves(monkeypatch):

@@ -18,7 +18,7 @@ from nas_jax.checking import checked, require_known
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.pretrained import Backbone
-from nas_jax.searchers import METHODS, SPACES, Searcher, Space, paper_space
+from nas_jax.searchers import METHODS, SPACES, JoinedSearch, Searcher, Space, paper_space
 from nas_jax.searchers.backbone_space import backbone_space
 
 
@@ -46,6 +46,10 @@ class Method(NamedTuple):
     space_name: str
     make_space: Callable[[Shape], Space]
     protocol: Protocol
+
+    @property
+    def is_auto(self) -> bool:
+        return issubclass(self.searcher, JoinedSearch)
 
     def space(self, shape: Shape) -> Space:
         space = self.make_space(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from nas_jax.errors import InputError
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
-from nas_jax.runs.auto.search import search_round
+from nas_jax.runs.auto.search import replay_round, search_round
 from nas_jax.runs.context import Context
 from nas_jax.runs.final import finish
 from nas_jax.runs.limits import LimitedSpace, limited
@@ -18,7 +18,7 @@ from nas_jax.runs.messages import Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.records import Budget, Outcome, Plan, Run
 from nas_jax.runs.trials import TrialRunner
-from nas_jax.searchers import JoinedSearch, Score, Searcher
+from nas_jax.searchers import Score
 
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 
@@ -40,6 +40,9 @@ def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
     if budget == Budget() and not options.preset:
         budget = Budget(seconds=planning.default_seconds(context.data))
         context.say(f"No budget was given, so this data gets time_budget={budget.seconds:g}")
+    is_users = ":" in options.method + method.space_name
+    if is_users and run.plan and context.standing.search_ended:
+        _require_same_code(context, options, method, run.plan)
     if outcome := context.finished(budget):
         return outcome
     begun = max((record.id + 1 for record in context.folder.trials.read()), default=0)
@@ -47,10 +50,7 @@ def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
         raise InputError(f"max_trials={budget.trials}: {context.folder.path} already holds {begun}")
     context.introduce()
 
-    given = method.space(context.data.shape)
-    is_auto = issubclass(method.searcher, JoinedSearch)
-    build = functools.partial(planning.candidate_of, given, context=context, balance=is_auto)
-    space = limited(given, build, context.data, options)
+    space, is_auto = _space_of(context, options, method), method.is_auto
     most = planning.largest_population(options, method)
     setups = context.machine.trial_setups(
         options.workers, run.plan.population if run.plan and not is_auto else most
@@ -64,6 +64,25 @@ def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
     context.say(f"The search ended: {ended}. Trial {winner.id} wins: {winner.architecture}")
     context.pool.arrange(setups[: max(context.pool.idle, 1)])  # stops any trials that were cut
     return finish(context, options, plan, budget, list(runner.records.values()), winner)
+
+
+def _space_of(context: Context, options: SearchOptions, method: Method) -> LimitedSpace:
+    given = method.space(context.data.shape)
+    build = functools.partial(planning.candidate_of, given, context=context, balance=method.is_auto)
+    return limited(given, build, context.data, options)
+
+
+def _require_same_code(
+    context: Context, options: SearchOptions, method: Method, plan: Plan
+) -> None:
+    """Or the result of a method that has since been edited would pass for that of the new one."""
+    space = _space_of(context, options, method)
+    if method.is_auto:
+        replay_round(context, options, method, space, plan)
+    else:
+        runner = TrialRunner(context, plan, context.standing.budget)
+        _ask_and_tell(method, space, runner, plan, options, last=math.inf)
+        runner.require_replayed()
 
 
 def _search_evenly(
@@ -91,20 +110,25 @@ def _search_evenly(
         f"{plan.trial_steps} steps a trial, {context.pool.size} workers"
     )
     if context.standing.search_ended is None:
-        seen = space if options.max_params or options.max_flops else space.inner
-        searcher = method.searcher(seen, plan.population, plan.iterations, **method.settings)
-        ended = _ask_and_tell(searcher, space, runner, plan, options)
+        is_published = options.preset and not options.max_trials
+        last = options.iterations or (plan.iterations if is_published else math.inf)
+        ended = _ask_and_tell(method, space, runner, plan, options, last)
         runner.winner(ended)  # a search with none has not ended
         context.end_search(ended)
     return plan, runner
 
 
 def _ask_and_tell(
-    searcher: Searcher, space: LimitedSpace, runner: TrialRunner, plan: Plan, options: SearchOptions
+    method: Method,
+    space: LimitedSpace,
+    runner: TrialRunner,
+    plan: Plan,
+    options: SearchOptions,
+    last: float,
 ) -> str:
     """Returns the reason for ending. Randomness is by ask, so that a resume replays it."""
-    is_published = options.preset and not options.max_trials
-    last = options.iterations or (plan.iterations if is_published else math.inf)
+    seen = space if options.max_params or options.max_flops else space.inner
+    searcher = method.searcher(seen, plan.population, plan.iterations, **method.settings)
     state, iteration, idle_asks = searcher.init(), 0, 0
     for number in itertools.count():
         ask, asked = searcher.ask(state, np.random.default_rng([options.seed, number, 1]))

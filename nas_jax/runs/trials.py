@@ -20,7 +20,10 @@ Group = tuple[Trial, ...]
 
 
 class TrialRunner:
-    """`records` starts as the log, so that a resumed search replays without training."""
+    """`records` starts as the log, so that a resumed search replays without training.
+
+    Once the search has ended it only replays, and writes nothing.
+    """
 
     def __init__(self, context: Context, plan: Plan, budget: Budget, first_id: int = 0) -> None:
         self._context, self._plan, self._budget, self._first_id = context, plan, budget, first_id
@@ -29,6 +32,7 @@ class TrialRunner:
         self.ids: dict[Trial, int] = {}  # in the order first asked
         self._iterations = {line["iteration"] for line in context.folder.iterations.read()}
         self._costs: dict[Trial, Cost] = {}
+        self._ended = context.standing.search_ended
         self._began, self._replayed = context.seconds, len(self.records)
 
     @property
@@ -51,7 +55,7 @@ class TrialRunner:
 
     def log_iteration(self, iteration: int, figures: dict[str, float], is_news: bool) -> None:
         """Unless it is logged already."""
-        if iteration in self._iterations:
+        if iteration in self._iterations or self._ended:
             return
         rounded = {name: round(float(value), 6) for name, value in figures.items()}
         counts = {"iteration": int(iteration), "trials": self._first_id + len(self.ids)}
@@ -65,10 +69,9 @@ class TrialRunner:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.ids]
         self.ids |= dict(zip(new, itertools.count(self._first_id + len(self.ids))))
         if any(self._logged.get(self.ids[trial], trial) != trial for trial in new):
-            raise InputError(
-                f"the method or its space no longer gives the trials in {self._context.folder.path}"
-                "; undo the change to resume that run, or use another workdir"
-            )
+            raise self._change_of_code()
+        if self._ended:
+            return None if all(trial in self.records for trial in new) else self._ended
         allowed = [trial for trial in new if self.ids[trial] < (self._budget.trials or math.inf)]
         # Grouped before the log is consulted, so that a resume vmaps the same agents together.
         groups = self._groups(allowed, iteration)
@@ -79,6 +82,18 @@ class TrialRunner:
         if any(trial not in self.records for trial in allowed):
             return "the time for searching is used up"
         return "the trials are used up" if len(allowed) < len(new) else None
+
+    def require_replayed(self) -> None:
+        """That every trial which the method once asked for has been asked for again."""
+        for trial, record in self.records.items():
+            if record.id >= self._first_id and not record.rung and trial not in self.ids:
+                raise self._change_of_code()
+
+    def _change_of_code(self) -> InputError:
+        return InputError(
+            f"the method or its space no longer gives the trials in {self._context.folder.path}; "
+            "undo the change to keep that run, or else delete it or use another workdir"
+        )
 
     def _groups(self, trials: list[Trial], iteration: int) -> list[Group]:
         """Screens out what cannot fit, and gathers the rest by compiled program."""

@@ -15,6 +15,7 @@ from nas_jax.runs.messages import Fit, Result, Trial
 from nas_jax.runs.planning import closing_seconds
 from nas_jax.runs.records import Budget, Plan, Record
 from nas_jax.runs.trials import Group, TrialRunner
+from nas_jax.searchers import Space
 
 SLACK = 0.15  # of the planned time
 TIME_ALLOWANCE = 2.0  # over a trial's planned time
@@ -32,11 +33,12 @@ class Halving(TrialRunner):
         context: Context,
         plan: Plan,
         budget: Budget,
-        starts: list[Candidate],
+        space: Space,
         trial_epochs: float | None,
     ) -> None:
         self._trial_epochs = trial_epochs
-        self._round, self._number, self._starts = plan.rounds[-1], len(plan.rounds) - 1, starts
+        self._round, self._number = plan.rounds[-1], len(plan.rounds) - 1
+        self._starts = [space.candidate(point) for point in self._round.starts]
         self._forecast = forecast_for(context, self._round.final_work, self._round.devices)
         super().__init__(context, plan, budget, self._round.first_trial)
 

@@ -46,8 +46,7 @@ def search_round(
         context.save_standing(rounds=len(rounds), search_until=until, search_ended=None)
     context.save_standing(budget=budget)
 
-    starts = [space.candidate(point) for point in current.starts]
-    runner = Halving(context, plan, budget, starts, options.trial_epochs)
+    runner = Halving(context, plan, budget, space, options.trial_epochs)
     if context.standing.search_ended is None:
         counts = rungs.trials - sum(rungs.promoted), *rungs.promoted
         verb = f"Resuming after {len(runner.records)} trials" if run.plan else "Searching"
@@ -55,16 +54,23 @@ def search_round(
             f"{verb} with auto in the space {method.space_name}: {len(current.starts)} starting "
             f"designs, rungs of {', '.join(map(str, counts))} trials, {context.pool.size} workers"
         )
-        sizes = rungs.population, max(rungs.iterations, 1)
-        searcher = method.searcher(space, *sizes, **method.settings)
-        assert isinstance(searcher, JoinedSearch)
         points: dict[Candidate, Point] = {}
-        ended = _climb(context, searcher, runner, current, points)
+        cut_short, iteration = _iterate(context, method, space, runner, current, points)
+        ended = cut_short or runner.promote(iteration) or "the rungs are climbed"
         winner = runner.winner(ended)
         point = points.get(winner.candidate(), context.standing.winner_point)
         point = point if current.starts else None  # only our own spaces' are stored
         context.end_search(ended, winner_point=point, ended_rounds=len(rounds))
     return plan, runner
+
+
+def replay_round(
+    context: Context, options: SearchOptions, method: Method, space: LimitedSpace, plan: Plan
+) -> None:
+    """Refuses a last round, which has ended, if the method now asks for other trials."""
+    runner = Halving(context, plan, context.standing.budget, space, options.trial_epochs)
+    _iterate(context, method, space, runner, plan.rounds[-1], {})
+    runner.require_replayed()
 
 
 def _latest_end(timing: Timing, seconds: float) -> float:
@@ -84,31 +90,35 @@ def _needs_a_round(context: Context, planned: Budget, budget: Budget) -> bool:
     return budget.exceeds(doubled) or (is_hurried and not standing.search_ended)
 
 
-def _climb(
+def _iterate(
     context: Context,
-    searcher: JoinedSearch,
+    method: Method,
+    space: LimitedSpace,
     runner: Halving,
     current: Round,
     points: dict[Candidate, Point],
-) -> str:
-    """Fills `points` with those asked for. Returns the reason for ending."""
-    outlook = _outlook(context, searcher.space, current)
+) -> tuple[str | None, int]:
+    """Fills `points` with those asked for. Returns any reason to stop, and the last iteration."""
+    sizes = current.rungs.population, max(current.rungs.iterations, 1)
+    searcher = method.searcher(space, *sizes, **method.settings)
+    assert isinstance(searcher, JoinedSearch)
+    outlook = _outlook(context, space, current)
     state = searcher.init(current.starts, current.rungs.first, outlook, current.standards)
     last = current.first_iteration + current.rungs.iterations
     for iteration in range(current.first_iteration, last + 1):
         rng = np.random.default_rng([context.options.seed, iteration, 1])
         ask, asked = searcher.ask(state, rng)
-        candidates = [searcher.space.candidate(point) for point in ask.points]
+        candidates = [space.candidate(point) for point in ask.points]
         points |= dict(zip(candidates, ask.points, strict=True))
         trials = [runner.first_trial(candidate) for candidate in candidates]
         is_news = any(trial not in runner.ids for trial in trials)
         if reason := runner.run(trials, iteration):
-            return reason
+            return reason, iteration
         state = searcher.tell(asked, [_score(runner.records[trial], current) for trial in trials])
         runner.log_iteration(iteration, searcher.describe(state), is_news)
         if not runner.can_iterate():
             break
-    return runner.promote(iteration) or "the rungs are climbed"
+    return None, iteration
 
 
 def _score(record: Record, current: Round) -> Score:
