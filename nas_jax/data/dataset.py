@@ -175,7 +175,7 @@ def class_weights(labels: np.ndarray) -> np.ndarray:
 
 
 def chunks(images: Pixels, rows: np.ndarray, values: int = CHUNK_VALUES) -> Iterator[np.ndarray]:
-    size = max(values // math.prod(images.shape[1:]), 1)
+    size = stored.rows_in_chunk(images, values)
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 

@@ -134,8 +134,12 @@ def save(images: Pixels, path: Path) -> None:
             file.writelines(part.data for part in in_parts(images))
 
 
+def rows_in_chunk(images: Pixels, values: int) -> int:
+    return max(values // max(math.prod(images.shape[1:]), 1), 1)
+
+
 def in_parts(images: Pixels) -> Iterator[np.ndarray]:
-    size = max(CHUNK_VALUES // max(math.prod(images.shape[1:]), 1), 1)
+    size = rows_in_chunk(images, CHUNK_VALUES)
     return (np.ascontiguousarray(images[at : at + size]) for at in range(0, len(images), size))
 
 

@@ -32,6 +32,7 @@ from nas_jax.architecture import (
     lay_out,
     to_text,
 )
+from nas_jax.architecture.torch_form import to_torch, torch_name
 from nas_jax.architecture.tree import Join
 from nas_jax.nn.capsule import FLOOR, RIDGE
 
@@ -43,7 +44,6 @@ _MODULES = {
     "gelu": "GELU",
     "silu": "SiLU",
 }
-_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "variance": "running_var"}
 
 _HELPERS = {
     "Add": """
@@ -155,8 +155,7 @@ def torch_weights(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     state = {}
     for path, array in weights.items():
         layer, _, name = path.rpartition(".")
-        reordered = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
-        state[f"{layer}.{_NAMES.get(name, name)}"] = np.array(reordered, order="C")
+        state[f"{layer}.{torch_name(name)}"] = np.array(to_torch(array), order="C")
     return state
 
 

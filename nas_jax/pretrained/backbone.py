@@ -10,12 +10,12 @@ import safetensors
 
 from nas_jax.architecture import Architecture, Conv, Norm, Part, Resize, Sequence, Shape, lay_out
 from nas_jax.architecture.named import imagenet_resnet
+from nas_jax.architecture.torch_form import from_torch, torch_name
 from nas_jax.architecture.tree import count_blocks
 from nas_jax.errors import InputError
 from nas_jax.pretrained.sources import Provenance, find
 
 STEM = "body.1.kernel"
-_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "variance": "running_var"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +87,8 @@ def _by_path(
     unused = set(state)
     for placed, layer_name in zip(layers, names, strict=True):
         for own, weight in placed.layer.weights(placed.input).items():
-            name = f"{layer_name}.{_NAMES.get(own, own)}"
-            array = state.get(name, np.zeros(0))
-            array = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array
+            name = f"{layer_name}.{torch_name(own)}"
+            array = from_torch(state.get(name, np.zeros(0)))
             if array.shape != weight.shape:
                 raise InputError(f"{file} is no plain ResNet: {name} is missing or misshapen")
             array = np.ascontiguousarray(array, np.float32)

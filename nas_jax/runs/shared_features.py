@@ -133,10 +133,12 @@ class _Store:
     def batches(self, rows: np.ndarray, noise: np.ndarray, kinds: Any) -> Iterator[np.ndarray]:
         """Workers that want the same ones each compute those that no other has begun."""
         wanted = list(zip(rows.reshape(-1, BATCH), noise.reshape(-1, BATCH), strict=True))
-        for batch in wanted:
+        found = {}
+        for place, batch in enumerate(wanted):
             with contextlib.suppress(filelock.Timeout):
-                self._batch(*batch, kinds, blocking=False)
-        return (self._batch(*batch, kinds, blocking=True) for batch in wanted)
+                found[place] = self._batch(*batch, kinds, blocking=False)
+        for place, batch in enumerate(wanted):
+            yield found[place] if place in found else self._batch(*batch, kinds, blocking=True)
 
     def make_room(self) -> None:
         """Drops the least lately used. A trial that has mapped a file keeps its content."""

@@ -13,6 +13,7 @@ from nas_jax.data import Dataset
 from nas_jax.runs.estimates import layout_of, shared_step_work
 from nas_jax.runs.messages import Result
 from nas_jax.runs.planning import FEWEST_STEPS
+from nas_jax.searchers.screen import STANDARDS
 
 # The squared error is a floor and three wants: of training, of images and of capacity.
 TRAINING, IMAGES, CAPACITY, FLOOR = 650.0, 135.0, 0.0012, 0.0018
@@ -31,6 +32,7 @@ EFFECTS = {
     "cutout": (0.5, 0.25),
 }
 LOSS_OVER_ERROR = 3.0
+FEWEST_SCORED = 1000  # validation images for a trial
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,13 @@ class Forecast:
 
     fewest_steps: ClassVar = FEWEST_STEPS  # of a trial
     seed_noise: ClassVar = 0.0  # the relative spread of its error, times the root of its steps
+    # A final training shows at most the larger of these.
+    usual_epochs: ClassVar = 200
+    usual_images: ClassVar = 50_000
+    untimed_images: ClassVar = 4_000, 20_000  # of a first trial; between these, one epoch
+    probed_images: ClassVar = FEWEST_SCORED  # of the validation split
+    standards: ClassVar = STANDARDS
+    heeds_ignored_classes: ClassVar = True
 
     data: Dataset
     work: float

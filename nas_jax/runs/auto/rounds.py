@@ -12,7 +12,7 @@ from nas_jax.architecture import Candidate
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.auto.designs import Designer
-from nas_jax.runs.auto.forecast import Forecast
+from nas_jax.runs.auto.forecast import FEWEST_SCORED, Forecast
 from nas_jax.runs.auto.rungs import FEWEST_STARTS, Rungs, shrinking_rungs
 from nas_jax.runs.auto.tuning_designs import TuningDesigner
 from nas_jax.runs.auto.tuning_forecast import TuningForecast
@@ -23,20 +23,14 @@ from nas_jax.runs.machine import REPEATABLE_THREADS
 from nas_jax.runs.records import Budget, Round, Timing
 from nas_jax.searchers import Point
 from nas_jax.searchers.modern_space import ModernSpace
-from nas_jax.searchers.screen import STANDARDS, TUNING_STANDARDS
 
 CPU_SPEED, ACCELERATOR_SPEED = 2.6e10, 2e12  # work in a second, until the machine is measured
 NEAR_GUESS, OUTGROWN = 1.6, 2.0  # ratios of work
-MOST_EPOCHS, FEWEST_IMAGES = 200, 50_000  # a final training shows at most the larger of these
-MOST_TUNING_EPOCHS, FEWEST_TUNING_IMAGES = 40, 10_000  # the same, from a backbone
 # The search takes the largest of these shares that raises the forecast error by at most the toll.
 SEARCH_SHARES, SEARCH_TOLL = (0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5), 1.03
 TRIALS_IN_FINAL = 16  # the final training is at least this many times as long as a first trial
-UNTIMED_IMAGES = 4_000, 20_000  # a first trial's, with no time budget; between these, one epoch
-UNTIMED_TUNING_IMAGES = 640, 4_000
 COMPILING_SHARE = 0.6  # of trials; the others change only the numbers of a compiled network
-VALIDATION_SHARE, FEWEST_SCORED, UNTIMED_SCORED = 0.15, 1000, 10_000
-PROBED_BY_TUNING = 64  # validation images, since a backbone takes seconds over more
+VALIDATION_SHARE, UNTIMED_SCORED = 0.15, 10_000
 PROBE_SECONDS, WORKER_START_SECONDS, USUAL_OVERHEAD_SECONDS = 0.6, 1.5, 12.0
 
 
@@ -64,8 +58,7 @@ class Planner:
         forecast = forecast_for(self.context, math.inf, REPEATABLE_THREADS)
         typical = self._typical(forecast)
         per_image = forecast.step_work(typical) / typical.recipe.batch_size
-        bounds = UNTIMED_TUNING_IMAGES if self.context.backbone else UNTIMED_IMAGES
-        work = float(np.clip(len(data.train), *bounds)) * per_image
+        work = float(np.clip(len(data.train), *forecast.untimed_images)) * per_image
         final = work * max(TRIALS_IN_FINAL, 2 * rungs.trials)
         if options.epochs or options.max_steps:
             final = forecast.final_images(typical) * per_image
@@ -84,7 +77,7 @@ class Planner:
         steps = min(max(round(PROBE_SECONDS * speed / forecast.step_work(probed)), 3), 200)
         epochs, fewest = self.options.trial_epochs, min(steps, forecast.fewest_steps)
         fewest = context.steps_for(epochs, probed.recipe.batch_size) if epochs else fewest
-        sample = PROBED_BY_TUNING if context.backbone else FEWEST_SCORED
+        sample = forecast.probed_images
         probe = planning.probe(context, probed, seconds, steps, fewest, sample)
         speed, guess = forecast.step_work(probed) / probe.pace, forecast
         scoring = max(probe.validation_seconds, 1e-3)
@@ -147,8 +140,8 @@ class Planner:
             devices=forecast.devices,
             scored=scored,
             timing=timing,
-            standards=TUNING_STANDARDS if self.context.backbone else STANDARDS,
-            heeds_ignored_classes=not self.context.backbone,
+            standards=forecast.standards,
+            heeds_ignored_classes=forecast.heeds_ignored_classes,
         )
 
     @functools.cached_property
@@ -206,10 +199,8 @@ class Planner:
 def forecast_for(context: Context, work: float, devices: int) -> Forecast:
     epochs, steps = context.options.epochs, context.options.max_steps
     images, backbone = len(context.data.train), context.backbone
-    most, fewest = (
-        (MOST_TUNING_EPOCHS, FEWEST_TUNING_IMAGES) if backbone else (MOST_EPOCHS, FEWEST_IMAGES)
-    )
-    usual = math.inf if steps else max(most * images, fewest)
+    kind = TuningForecast if backbone else Forecast
+    usual = math.inf if steps else max(kind.usual_epochs * images, kind.usual_images)
     limits = epochs * images if epochs else usual, steps or math.inf
     given = context.data, work, devices, context.machine.is_cpu, *limits
     if backbone:

@@ -16,6 +16,7 @@ from nas_jax.runs.estimates import (
     layout_of,
     trained_part,
 )
+from nas_jax.searchers.screen import TUNING_STANDARDS
 
 TRAINING, IMAGES, FLOOR = 30.0, 7.0, 0.002
 COARSENESS, FREEZING, VARIETY_POWER = 70.0, 0.55, 0.35
@@ -26,6 +27,12 @@ CUTTING, USUAL_IMAGES, MOST_CUTTING = 0.1, 1000, 0.2
 class TuningForecast(Forecast):
     fewest_steps: ClassVar = 12
     seed_noise: ClassVar = 1.5
+    usual_epochs: ClassVar = 40
+    usual_images: ClassVar = 10_000
+    untimed_images: ClassVar = 640, 4_000
+    probed_images: ClassVar = 64  # since a backbone takes seconds over more
+    standards: ClassVar = TUNING_STANDARDS
+    heeds_ignored_classes: ClassVar = False
 
     backbone_weights: int
 
