@@ -156,6 +156,14 @@ def test_a_program_starts_one_local_cluster_after_another(tmp_path):
 
 
 @needs_ray
+def test_nothing_is_uploaded_under_uv(tmp_path, monkeypatch):
+    hooks = "ray._private.runtime_env.uv_runtime_env_hook"
+    monkeypatch.setattr(f"{hooks}._get_uv_run_cmdline", lambda: ["uv", "run", "mine.py"])
+    monkeypatch.setattr(f"{hooks}.hook", lambda _: pytest.fail("Ray would upload the folder"))
+    assert nas_jax.train(workdir=tmp_path, arch="F64", ray_address="local").test_accuracy > 0.5
+
+
+@needs_ray
 def test_an_address_where_nothing_listens_is_refused_at_once(tmp_path):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

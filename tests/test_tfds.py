@@ -121,8 +121,9 @@ def test_a_set_that_was_prepared_as_tfrecords():
 
 
 @pytest.mark.full
-def test_a_failed_download_says_where_the_files_go(served):
-    next(served.iterdir()).unlink()
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("<html>Log in")])
+def test_a_failed_download_says_where_the_files_go(served, spoil):
+    spoil(next(served.iterdir()))
     with pytest.raises(
         nas_jax.InputError, match=r"cannot download fashion_mnist.*downloads/manual"
     ):

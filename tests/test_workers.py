@@ -162,6 +162,12 @@ def test_a_cache_entry_that_a_kill_cut_short_is_written_again(job, tmp_path, mon
     assert "cache" not in capfd.readouterr().err
 
 
+def test_an_unlimited_cache_is_kept_though_it_has_no_stamps(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_MAX_SIZE", "-1")
+    assert [fit_in_a_new_worker(job()).cached_programs for _ in range(2)] == [0, 3]
+
+
 def test_the_users_own_cache_settings_stand(monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_MAX_SIZE", "1000")
     assert "JAX_COMPILATION_CACHE_MAX_SIZE" not in cache_environment()
