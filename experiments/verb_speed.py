@@ -23,6 +23,7 @@ from nas_jax.files import csv_text
 
 DATA = flags.DEFINE_string("data", None, "A TFDS name or an .npz file.", required=True)
 IMAGES = flags.DEFINE_integer("images", 30_000, "Of the larger input.", 300)
+SKIP = flags.DEFINE_list("skip", [], "Verbs to leave out. Those that take a model need train.")
 OUTPUT = flags.DEFINE_string("output", "runs/verb_speed", "For the table.")
 
 NETWORK = "C32k3 M C64k3 M F64"
@@ -70,7 +71,9 @@ def main(_: list[str]) -> None:
         for count, table in zip(counts, write_files(Path(scratch), counts), strict=True):
             for way in "command", "API":
                 for title, options in calls(table, Path(scratch, f"{way}-{count}")):
-                    call = [sys.executable, *arguments(way, title.partition(",")[0], options)]
+                    if (verb := title.partition(",")[0]) in SKIP.value:
+                        continue
+                    call = [sys.executable, *arguments(way, verb, options)]
                     row = rows.setdefault(title, {"Seconds": title})
                     row[f"{count:,}, {way}"] = f"{timed(call, sample_seconds=None).seconds:.1f}"
     (output := Path(OUTPUT.value)).mkdir(parents=True, exist_ok=True)

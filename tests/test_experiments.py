@@ -1,33 +1,16 @@
 """The papers' scripts, at the smallest size that writes every table and plot."""
 
-import csv
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from tests.pictures import write_set
+from tests.scripts import ROOT, script, table
 
 pytestmark = pytest.mark.full
 
-ROOT = Path(__file__).parents[1]
 TINY = "--population=2", "--iterations=1", "--trial_epochs=1", "--epochs=2"
-
-
-def script(name, *arguments, status=0):
-    command = [sys.executable, "-m", f"experiments.{name}", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=ROOT)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def table(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize(
@@ -120,13 +103,6 @@ def test_searchers_on_tables_are_scored_on_runs_that_they_did_not_see(tmp_path):
     )
 
 
-def test_the_screen_study_and_the_loading_benchmark_run(tmp_path):
-    assert "After 12 trials" in script("screen_study", "--data=digits", "--recipes=3").stdout
-    write_set(tmp_path, "{label}/{number}.jpg")
-    flags = f"--photos={tmp_path}", "--count=100", "--side=16"
-    assert "100 photos at 16x16" in script("loading_speed", *flags).stdout
-
-
 def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path):
     stored = "--results=experiments/results/er_trainings.jsonl", f"--workdir={tmp_path}"
     script("er_paper", *stored, "--datasets=flowers64,vegetables64,cifar10", "--methods=er")
@@ -135,56 +111,6 @@ def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path)
     assert (
         "does not exist"
         in script("er_paper", *stored, "--datasets=no/cifar10.npz", status=2).stderr
-    )
-
-
-def test_the_speed_table_compares_like_with_like():
-    pytest.importorskip("torch")
-    flags = "--quick", "--length=0.01", "--population=2", "--seed=2"
-    lines = script("speed", *flags, "--rows=fmcgep_population,predict_one").stdout.splitlines()
-    population, prediction = (line.split(" | ") for line in lines if line.startswith("| **"))
-    for row in population, prediction:
-        ours, twin = map(float, row[1].split("; "))
-        assert float(row[2]) == pytest.approx(twin / ours, rel=0.1)
-    assert len(set(prediction[-1].removesuffix(" |").split("; "))) == 1
-    assert "no row is named" in script("speed", "--rows=nope", status=1).stderr
-
-
-def test_the_speed_table_notices_accuracies_that_disagree():
-    from experiments.contests import Contest
-    from experiments.speed import agree
-
-    def agreeing(pairs):
-        return agree([Contest("", None, None, None, 0, pairs, 1000)])
-
-    assert agreeing([(0.8, 0.86), (0.7, 0.66), (0.9, 0.9)])
-    assert not agreeing([(0.1, 0.9)] + [(0.9, 0.9)] * 5)
-    assert not agreeing([(0.8, 0.9)] * 6)
-
-
-def test_the_default_search_runs_beside_both_peers_and_skips_what_is_done(tmp_path):
-    pytest.importorskip("torch")
-    digits = load_digits()
-    np.savez(
-        tmp_path / "small.npz",
-        x_train=np.kron(digits.images, np.ones((3, 3))),
-        y_train=digits.target,
-    )
-    flags = f"--data={tmp_path}/small.npz", f"--output={tmp_path}/out", "--no_flip=small"
-    script("default_search", *flags, "--scale=0.01", "--only=expert_6,optuna_12")
-    again = "--scale=0.4", "--only=mirrored_first_design_48"
-    first = script("default_search", *flags, *again).stdout
-    rows = table(tmp_path / "out" / "results.csv")
-    assert [row["run"] for row in rows] == ["optuna_12", "expert_6", "mirrored_first_design_48"]
-    assert (rows[-1]["trials"], "flip" in rows[-1]["augmentation"]) == ("1", True)
-    assert script("default_search", *flags, *again).stdout == first
-
-    plain, mirrored = (np.load(tmp_path / "out" / f"small{end}.npz") for end in ("", "_mirrored"))
-    is_flipped = mirrored["y_test"] >= 10
-    assert 0.4 < is_flipped.mean() < 0.6
-    np.testing.assert_array_equal(mirrored["y_test"] % 10, plain["y_test"])
-    np.testing.assert_array_equal(
-        mirrored["x_test"][is_flipped], plain["x_test"][is_flipped, :, ::-1]
     )
 
 

@@ -108,6 +108,15 @@ def test_a_shared_pool_serves_two_sets_on_two_nodes(cluster, arrays, on_one_work
 
 
 @needs_ray
+def test_auto_joins_the_cluster_that_this_machine_belongs_to(cluster, tmp_path, monkeypatch):
+    cluster.add_node(num_cpus=1)
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)  # so that no other cluster can be found
+    flags = "--max_trials=1", "--max_steps=2", "--ray_address=auto"
+    assert "Running on a Ray cluster" in run("search", f"--workdir={tmp_path}", *flags).stderr
+    assert logged(tmp_path) == 1
+
+
+@needs_ray
 def test_a_local_cluster_stays_on_loopback_and_stops_whole(on_one_worker, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     (tmp_path / "here" / "filelock.py").write_text("raise SystemExit('the folder was run')")
