@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.processes import Timed, timed
+from experiments.inputs import load
+from experiments.processes import Timed, call_of, command_of, timed
 from nas_jax import Model
 from nas_jax.architecture import Architecture, Candidate, lay_out, to_text
-from nas_jax.data import Dataset, read, split
+from nas_jax.data import Dataset
 from nas_jax.export import torch_source, torch_weights
 from nas_jax.nn import flatten, initial_weights
 from nas_jax.processes import cores
@@ -26,9 +27,6 @@ from nas_jax.training.schedules import learning_rates
 
 # Ours, but keeping blocks of every size: PyTorch takes its large ones anew for each operation.
 TWIN_ALLOCATOR = f"{ALLOCATOR}:glibc.malloc.mmap_max=0"
-API_CALL = """import json, sys, nas_jax
-done = getattr(nas_jax, sys.argv[1])(**json.loads(sys.argv[2]))
-print(done.to_csv() if sys.argv[1] == "predict" else "", end="")"""
 
 
 class Contest(NamedTuple):
@@ -62,7 +60,7 @@ class Arena:
     def __post_init__(self) -> None:
         self.file = self._fresh().with_suffix(".npz")
         np.savez(self.file, **self.arrays)  # type: ignore[arg-type]
-        self.data = split(read(self.file), 0, lambda _: None)
+        self.data = load(self.file)
 
     def population(self, space: str, count: int, steps: int, size: int, seed: int) -> Contest:
         """A random search's first population. Ours also tests and saves the winner."""
@@ -102,12 +100,12 @@ class Arena:
     def prediction(self, candidate: Candidate, images: np.ndarray, labels: np.ndarray) -> Contest:
         """With a model that is trained briefly first."""
         options = {"arch": to_text(candidate.architecture), "max_steps": 5}
-        timed(_command("train", options | {"data": self.file, "workdir": (run := self._fresh())}))
+        timed(command_of("train", **options, data=self.file, workdir=(run := self._fresh())))
         model, file, jobs = Model.load(run), self._fresh().with_suffix(".npz"), self._fresh()
         np.savez(file, x_test=images)
         options = {"model": str(run), "data": str(file)}
-        ours = timed(_command("predict", options))
-        api = timed(_call("predict", options)) if self.with_api else None
+        ours = timed(command_of("predict", **options))
+        api = timed(call_of("predict", **options)) if self.with_api else None
         source = torch_source(model.architecture, model.shape, self.data.classes)
         head = {k: x / model.temperature for k, x in model.weights.items() if k.startswith("head.")}
         self._write(jobs / "only", source, torch_weights(model.weights | head), {"rates": []})
@@ -125,9 +123,9 @@ class Arena:
 
     def _run(self, verb: str, options: dict[str, Any]) -> tuple[Timed, Timed | None, Path]:
         shared = options | {"data": str(self.file), "platform": self.platform}
-        ours = timed(_command(verb, shared | {"workdir": (workdir := self._fresh())}))
+        ours = timed(command_of(verb, **shared, workdir=(workdir := self._fresh())))
         again = shared | {"workdir": str(self._fresh())}
-        return ours, timed(_call(verb, again)) if self.with_api else None, workdir
+        return ours, timed(call_of(verb, **again)) if self.with_api else None, workdir
 
     def _write_training(self, job: Path, trial: Trial, seed: int, splits: list[str]) -> None:
         """With our first weights, our order of images and our rates."""
@@ -166,14 +164,6 @@ class Arena:
 
     def _fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
-
-
-def _command(verb: str, options: Mapping[str, Any]) -> list[str]:
-    return [sys.executable, "-m", "nas_jax", verb, *(f"--{k}={v}" for k, v in options.items())]
-
-
-def _call(verb: str, options: Mapping[str, Any]) -> list[str]:
-    return [sys.executable, "-c", API_CALL, verb, json.dumps(options)]
 
 
 def _scores(job: Path) -> dict[str, float]:

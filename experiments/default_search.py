@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from absl import app, flags
 
+from experiments.inputs import load
 from experiments.outputs import write_table
-from experiments.processes import timed
-from nas_jax.data import read, split
+from experiments.processes import command_of, timed
 from nas_jax.files import Log
 
 PARTS = ("optuna", "expert", "ablations", "limit", "mirror", "pretrained")
@@ -68,7 +68,7 @@ def entries(part: str) -> Iterator[Entry]:
 
 def as_arrays(source: str, path: Path, is_mirrored: bool) -> None:
     """One file for both sides. Mirrored, half of the images are flipped into new classes."""
-    data = split(read(source), 0, lambda _: None)
+    data = load(source)
     arrays: dict[str, Any] = {}
     for name, rows in ("train", np.union1d(data.train, data.validation)), ("test", data.test):
         if name == "train" and FEW.value:
@@ -90,8 +90,8 @@ def run(entry: Entry, arrays: Path, workdir: Path, flips: bool) -> dict[str, Any
         )
         return dict(json.loads(done.output.splitlines()[-1]), seconds=round(done.seconds, 1))
     shutil.rmtree(workdir, ignore_errors=True)  # a resumed search would not be timed from cold
-    given = f"--data={arrays}", f"--workdir={workdir}", f"--time_budget={seconds}", f"--seed={seed}"
-    done = timed([sys.executable, "-m", "nas_jax", "search", *given, *entry.options])
+    search = command_of("search", data=arrays, workdir=workdir, time_budget=seconds, seed=seed)
+    done = timed([*search, *entry.options])
     result = json.loads((workdir / "result.json").read_text())
     return {
         "test_accuracy": round(result["test_accuracy"], 4),

@@ -20,13 +20,13 @@ from absl import flags
 from experiments import papers
 from experiments.evidence import Figure, write_evidence
 from experiments.graders import OPTIMIZERS, graders
+from experiments.inputs import load
 from experiments.outputs import plot, write_table
 from experiments.papers import Data
 from experiments.sweep import train_each
 from nas_jax import SharedPool, grading
 from nas_jax.architecture import Candidate, Recipe, named
 from nas_jax.checking import checked, require_known
-from nas_jax.data import read, split
 from nas_jax.files import Log
 from nas_jax.grading import GRADES, Observation, Setting, Tables
 from nas_jax.runs.messages import Trial
@@ -95,7 +95,7 @@ def observe(
         print(f"{data.name}: graded from {log.path}, with no image read", file=sys.stderr)
         return [Observation(setting, known[setting]) for setting in settings]
 
-    dataset = split(read(data.arrays), 0, lambda _: None)
+    dataset = load(data.arrays)
     known = {x.setting: x.accuracy for x in stored if x.digest == dataset.digest()}
     if missing := {trial_of(x, data): x for x in settings if x not in known}:
         precision: Any = papers.PRECISION.value

@@ -16,7 +16,7 @@ from pathlib import Path
 from absl import app, flags
 from PIL import Image
 
-from experiments.processes import timed
+from experiments.processes import command_of, timed
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder with JPEG files in it.", required=True)
 SIDE = flags.DEFINE_integer("side", 500, "The longer side of each photo.")
@@ -50,7 +50,7 @@ def main(_: list[str]) -> None:
                 path = Path(folder, str(number % CLASSES), f"{number}.jpg")
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(content)
-            command = sys.executable, "-m", "nas_jax", "inspect", f"--data={folder}", "--json"
+            command = command_of("inspect", data=folder, json=True)
             first, again = (timed(command, environment={"XDG_CACHE_HOME": cache}) for _ in range(2))
             height, width, channels = json.loads(first.output)["shape"]
             plain = timed([sys.executable, "-c", PLAIN_LOOP, folder, str(height), str(width)])

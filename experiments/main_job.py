@@ -8,12 +8,11 @@ over 91% on the test split, within 660 s and 4 GiB.
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 from absl import app, flags
 
-from experiments.processes import timed
+from experiments.processes import command_of, timed
 from nas_jax.processes import cores
 
 DATA = flags.DEFINE_string("data", "fashion_mnist", "A TFDS name or an .npz path.")
@@ -22,19 +21,15 @@ METHOD = flags.DEFINE_string("method", "gsa", "The search method.")
 TIME_BUDGET = flags.DEFINE_string("time_budget", "600", "The search's budget.")
 SEED = flags.DEFINE_integer("seed", 0, "The search's seed.")
 
-COMMAND = (sys.executable, "-m", "nas_jax")
-
 
 def main(_: list[str]) -> None:
     workdir = Path(WORKDIR.value)
     if workdir.exists():
         raise app.UsageError(f"{workdir} exists, and a resumed search would not be timed from cold")
-    chosen = [
-        holder.name + f"={holder.value}" for holder in (DATA, WORKDIR, METHOD, TIME_BUDGET, SEED)
-    ]
-    search = timed([*COMMAND, "search", *(f"--{flag}" for flag in chosen)])
+    chosen = {holder.name: holder.value for holder in (DATA, WORKDIR, METHOD, TIME_BUDGET, SEED)}
+    search = timed(command_of("search", **chosen))
 
-    evaluate = [*COMMAND, "evaluate", f"--model={workdir}/model", f"--data={DATA.value}", "--json"]
+    evaluate = command_of("evaluate", model=workdir, data=DATA.value, json=True)
     result = json.loads((workdir / "result.json").read_text())
     trials = [json.loads(line) for line in (workdir / "trials.jsonl").read_text().splitlines()]
     searched = json.loads((workdir / "standing.json").read_text())["search_seconds"]

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from absl import app, flags
 
+from experiments.inputs import load
 from nas_jax import InputError, RunError, SharedPool
 from nas_jax.architecture import Candidate, Shape, lay_out
-from nas_jax.data import as_images, read, split
+from nas_jax.data import as_images
 from nas_jax.progress import to_stderr
 from nas_jax.runs.records import Outcome
 from nas_jax.stopping import Terminated
@@ -94,7 +95,7 @@ class Data:
     @functools.cached_property
     def _arrays(self) -> dict[str, Any]:
         side = CATALOGUE[self.source][0][0] if self.source in UNEVEN_SIZES else None
-        data = split(read(self.source, side), 0, lambda note: print(note, file=sys.stderr))
+        data = load(self.source, side)
         side = CPU_SIDE if self._is_small and max(data.image_size) > CPU_SIDE else None
         limits = (self._most, CPU_VALIDATION, CPU_TEST) if self._is_small else (None,) * 3
         splits = {"train": data.train, "val": data.validation, "test": data.test}

@@ -1,8 +1,10 @@
 """Times whole processes, from an empty compile cache, and watches their memory."""
 
 import contextlib
+import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,12 +14,24 @@ from typing import NamedTuple
 import psutil
 
 SAMPLE_SECONDS = 0.2
+API_CALL = """import json, sys, nas_jax
+done = getattr(nas_jax, sys.argv[1])(**json.loads(sys.argv[2]))
+print(done.to_csv() if sys.argv[1] == "predict" else "", end="")"""
 
 
 class Timed(NamedTuple):
     seconds: float
     peak_bytes: int  # over all the processes and their children; a shared page counts once
     output: str
+
+
+def command_of(verb: str, **options: object) -> list[str]:
+    return [sys.executable, "-m", "nas_jax", verb, *(f"--{k}={v}" for k, v in options.items())]
+
+
+def call_of(function: str, **options: object) -> list[str]:
+    """A process that makes that one call of the Python API."""
+    return [sys.executable, "-c", API_CALL, function, json.dumps(options, default=str)]
 
 
 def timed(

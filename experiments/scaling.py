@@ -8,7 +8,6 @@ docs/benchmarks.md has their figures.
 
 import math
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from absl import app, flags
 from PIL import Image
 
 from experiments.outputs import write_table
-from experiments.processes import timed
+from experiments.processes import command_of, timed
 from nas_jax.data import read, stored
 from nas_jax.runs.folder import Folder
 
@@ -30,7 +29,6 @@ NETWORKS = flags.DEFINE_integer("networks", 300, "Trials of the endurance run.",
 CAP = flags.DEFINE_float("cap", 1.0, "GiB of memory. The streamed set is three times as large.")
 STEPS = flags.DEFINE_integer("steps", 1000, "Of each streamed training.")
 
-COMMAND = sys.executable, "-m", "nas_jax"
 MIB, SIDE, NETWORK = 2**20, 64, "C16k3 M C32k3 M C64k3 G"
 
 
@@ -42,12 +40,12 @@ def workers(scratch: Path) -> list[dict[str, Any]]:
         "two workers": ((), ["--workers=2"]),
         "two Ray workers": ((), ["--workers=2", "--ray_address=local"]),
     }
-    search = "search", f"--data={DATA.value}", "--method=gsa", f"--max_trials={TRIALS.value}"
+    search = command_of("search", data=DATA.value, method="gsa", max_trials=TRIALS.value)
     lengths = "--population=20", "--trial_epochs=0.05", "--max_steps=1"
     rows, first = [], None
     for place, (name, (prefix, options)) in enumerate(cases.items()):
         folder = Folder(scratch / str(place))
-        command = [*prefix, *COMMAND, *search, *lengths, f"--workdir={folder.path}", *options]
+        command = [*prefix, *search, *lengths, f"--workdir={folder.path}", *options]
         # Sampling memory takes a twentieth of a core, which only one worker would leave free.
         done = timed(command, sample_seconds=None)
         trials = sorted((x.id, x.architecture, x.loss) for x in folder.trials.read())
@@ -83,7 +81,7 @@ def endurance(scratch: Path) -> list[dict[str, Any]]:
 
     options = "--method=random", "--population=20", f"--max_trials={NETWORKS.value}"
     lengths = "--trial_epochs=1", "--max_steps=1"
-    command = [*COMMAND, "search", f"--workdir={folder.path}", *options, *lengths]
+    command = [*command_of("search", workdir=folder.path), *options, *lengths]
     timed(command, environment={"XDG_CACHE_HOME": str(cache)}, watch=watch)
     rows: list[dict[str, Any]] = []
     for mark in range(20, NETWORKS.value + 1, 20):
@@ -111,7 +109,7 @@ def streaming(scratch: Path) -> list[dict[str, Any]]:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
         options = f"--data={source}", f"--workdir={folder.path}", f"--max_steps={STEPS.value}"
-        command = [*COMMAND, "train", f"--arch={NETWORK}", *options]
+        command = [*command_of("train", arch=NETWORK), *options]
         done = timed(command, watch=evict if name == "streamed" else None)
         loading = folder.standing().loading_seconds
         rows.append(

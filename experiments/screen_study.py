@@ -14,10 +14,10 @@ import numpy as np
 from absl import app, flags
 from msgspec.structs import replace
 
+from experiments.inputs import load
 from experiments.sweep import train_each
 from nas_jax import SharedPool
 from nas_jax.architecture import Candidate, parse
-from nas_jax.data import read, split
 from nas_jax.runs.messages import Trial
 from nas_jax.searchers import modern_space
 from nas_jax.searchers.screen import Screen
@@ -32,7 +32,7 @@ GOOD, RUINOUS = 1.25, 2.0
 
 
 def main(_: list[str]) -> None:
-    data = split(read(DATA.value), 0, lambda _: None)
+    data = load(DATA.value)
     space, rng = modern_space(data.shape), np.random.default_rng(SEED.value)
     drawn = (space.candidate(space.draw(rng)).recipe for _ in range(RECIPES.value))
     # The screen does not judge the kinds of augmentation.

@@ -20,10 +20,10 @@ import numpy as np
 from absl import app, flags
 
 from experiments.contests import Arena, Contest
-from experiments.processes import timed
+from experiments.processes import command_of, timed
 from experiments.speed_rows import NAMES, Rows
 from nas_jax.processes import cores
-from nas_jax.runs.context import brief
+from nas_jax.progress import brief
 
 GREY = flags.DEFINE_string("grey", "fashion_mnist", "A TFDS name or an .npz path, of about 28x28.")
 COLOUR = flags.DEFINE_string("colour", "cifar10", "The same, of about 32x32.")
@@ -96,8 +96,8 @@ def main(_: list[str]) -> int:
     probes = [PEAK] if PLATFORM.value == "gpu" else [PEAK, JAX_PEAK]
     peak = max(float(timed([sys.executable, "-c", x, PLATFORM.value]).output) for x in probes)
     print(f"{cores()} cores; the best matrix product ran at {peak / 1e9:.0f} GFLOP/s")
-    for words in ["--help"], ["grade"]:
-        print(f"{words[0]}: {timed([sys.executable, '-m', 'nas_jax', *words]).seconds:.2f} s")
+    for verb in "--help", "grade":
+        print(f"{verb}: {timed(command_of(verb)).seconds:.2f} s")
     print(
         "\nPairs are ours; the twin's.\n\n| Row | Seconds | Ratio | Geometric mean; least "
         "| API over command | Peak GiB, where worst | Share of peak | Accuracy |\n"

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from experiments.contests import Arena, Contest
+from experiments.inputs import load
 from nas_jax.architecture import (
     Architecture,
     Candidate,
@@ -19,7 +20,7 @@ from nas_jax.architecture import (
     parse,
     to_text,
 )
-from nas_jax.data import as_images, read, split
+from nas_jax.data import as_images
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.training import paper_recipe, read_architecture
 from nas_jax.searchers import SPACES
@@ -146,7 +147,7 @@ def images_of(
 
 @functools.lru_cache(maxsize=1)
 def _training_images(source: str) -> tuple[np.ndarray, np.ndarray]:
-    data = split(read(source), 0, lambda _: None)
+    data = load(source)
     rows = np.union1d(data.train, data.validation)
     distinct = rows[np.unique(data.fingerprints[rows], return_index=True)[1]]  # shuffled, too
     return data.images[distinct], data.labels[distinct]

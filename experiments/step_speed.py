@@ -25,8 +25,9 @@ import numpy as np
 from absl import app, flags
 
 from experiments.contests import TWIN_ALLOCATOR
+from experiments.inputs import load
 from nas_jax.architecture import Architecture, Candidate, Capsule, lay_out, to_text
-from nas_jax.data import Dataset, read, split
+from nas_jax.data import Dataset
 from nas_jax.nn import Precision
 from nas_jax.runs.estimates import cpu_devices
 from nas_jax.runs.launch import Setup, worker_environment
@@ -174,7 +175,7 @@ def main(arguments: list[str]) -> None:
             msgspec.json.decode(arguments[1], type=Candidate), Dataset.shared(Path(arguments[2]))
         )
         return
-    data = split(read(DATA.value), 0, lambda _: None)
+    data = load(DATA.value)
     data = dataclasses.replace(
         data, class_names=tuple(map(str, range(CLASSES.value or data.classes)))
     )

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from nas_jax import RunError, SharedPool
 from nas_jax.data import Dataset
+from nas_jax.options import Precision
 from nas_jax.runs.estimates import cost_of
-from nas_jax.runs.messages import Failed, Fit, Fitted, Precision, Result, Trial
+from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 
 
 def train_each(

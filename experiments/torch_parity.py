@@ -13,18 +13,18 @@ import numpy as np
 import torch
 
 from experiments import capsule_paper, papers
+from experiments.inputs import load
 from experiments.outputs import write_table
 from experiments.papers import Data
 from experiments.twin import Twin
 from nas_jax.architecture import Architecture, Capsule
-from nas_jax.data import read, split
 from nas_jax.runs.training import PAPER_RECIPE, read_architecture
 
 JOB = capsule_paper.JOBS["pairings"][0]
 
 
 def twin_error(data: Data, seed: int) -> float:
-    dataset, size = split(read(data.arrays), 0, lambda _: None), PAPER_RECIPE.batch_size
+    dataset, size = load(data.arrays), PAPER_RECIPE.batch_size
     body = read_architecture(capsule_paper.network_of(JOB)).body
     twin = Twin.of(Architecture(body, Capsule(JOB.dimension)), PAPER_RECIPE, dataset, seed)
     # PyTorch wants a whole first cycle, so the schedule counts in the paper's epochs.

@@ -2,23 +2,25 @@
 
     python -m experiments.trial_rank --data=fashion_mnist --log=runs/trial_rank.jsonl
 
-About ten minutes on two cores; the log lets it resume. Networks come from the default space and
+About ten minutes on two cores; the log lets it resume. Networks come from the compact space and
 train as a search's trials do. Both lengths are scored on the validation split, from different
 seeds. Spearman's correlation of the trial's score with the longer training's accuracy has been
 from 0.57 to 0.85, by the draw; the aim is 0.6.
 """
 
-import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from absl import app, flags
 from scipy import stats
 
+from experiments.inputs import load
 from experiments.sweep import train_each
 from nas_jax import SharedPool
 from nas_jax.architecture import Candidate, to_text
-from nas_jax.data import Dataset, read, split
+from nas_jax.data import Dataset
+from nas_jax.files import Log
 from nas_jax.runs.messages import Trial
 from nas_jax.searchers import compact_space
 
@@ -31,45 +33,45 @@ STEPS = flags.DEFINE_integer(
 )
 
 
+class Row(msgspec.Struct):
+    key: str
+    architecture: str
+    steps: int
+    loss: float | None
+    accuracy: float | None
+
+
 def key_of(trial: Trial) -> str:
     return f"{trial.digest()}-{SEED.value}"
 
 
-def logged() -> dict[str, dict[str, float]]:
-    rows = map(json.loads, Path(LOG.value).read_text().splitlines())
-    return {row["key"]: row for row in rows}
-
-
-def train_all(trials: list[Trial], data: Dataset) -> None:
-    with Path(LOG.value).open("a", buffering=1) as log, SharedPool() as pool:
-        for trial, result in train_each(trials, data, pool, SEED.value):
-            row = {
-                "key": key_of(trial),
-                "architecture": to_text(trial.candidate.architecture),
-                "steps": trial.steps,
-                "loss": result.validation_loss,
-                "accuracy": result.validation_accuracy,
-            }
-            print(json.dumps(row), file=log)
+def trained(trials: list[Trial], data: Dataset) -> list[Row]:
+    log = Log(Path(LOG.value), Row)
+    log.path.parent.mkdir(parents=True, exist_ok=True)
+    log.mend()
+    rows = {row.key: row for row in log.read()}
+    with SharedPool() as pool:
+        missing = [trial for trial in trials if key_of(trial) not in rows]
+        for trial, result in train_each(missing, data, pool, SEED.value):
+            key, text = key_of(trial), to_text(trial.candidate.architecture)
+            scores = result.validation_loss, result.validation_accuracy
+            rows[key] = Row(key, text, trial.steps, *scores)
+            log.append(rows[key])
+    return [rows[key_of(trial)] for trial in trials]
 
 
 def main(_: list[str]) -> None:
-    data = split(read(DATA.value), 0, lambda _: None)
+    data = load(DATA.value)
     space, rng = compact_space(data.shape), np.random.default_rng(SEED.value)
     candidates: dict[Candidate, None] = {}
     while len(candidates) < NETWORKS.value:
         candidates[space.candidate(space.draw(rng))] = None
-    short, long = ([Trial(c, times * STEPS.value) for c in candidates] for times in (1, 5))
+    rows = trained([Trial(c, times * STEPS.value) for c in candidates for times in (1, 5)], data)
 
-    Path(LOG.value).parent.mkdir(parents=True, exist_ok=True)
-    Path(LOG.value).touch()
-    train_all([trial for trial in short + long if key_of(trial) not in logged()], data)
-
-    rows = logged()
-    truth = [rows[key_of(trial)]["accuracy"] for trial in long]
+    short, truth = rows[::2], [row.accuracy or 0.0 for row in rows[1::2]]
     print(f"Accuracy after {5 * STEPS.value} steps: {min(truth):.2%} to {max(truth):.2%}")
     for name, sign in ("loss", -1), ("accuracy", 1):
-        scores = [sign * rows[key_of(trial)][name] for trial in short]
+        scores = [sign * getattr(row, name) for row in short]
         correlation = stats.spearmanr(scores, truth).statistic
         print(f"Rank correlation with the {name} after {STEPS.value} steps: {correlation:.2f}")
 

@@ -6,7 +6,6 @@ About six minutes on two cores. Each is a whole process with empty caches, and d
 has the expected times. Needs the `onnx` extra.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +15,9 @@ import numpy as np
 from absl import app, flags
 from PIL import Image
 
+from experiments.inputs import load
 from experiments.outputs import write_table
-from experiments.processes import timed
-from nas_jax.data import read, split
+from experiments.processes import call_of, command_of, timed
 from nas_jax.files import csv_text
 
 DATA = flags.DEFINE_string("data", None, "A TFDS name or an .npz file.", required=True)
@@ -32,7 +31,7 @@ FUNCTIONS = {"export": "export_model", "report": "write_report"}
 
 def write_files(folder: Path, counts: list[int]) -> list[Path]:
     """As PNG files. Returns a table of the first so many, for each count."""
-    data, rows = split(read(DATA.value), 0, lambda _: None), []
+    data, rows = load(DATA.value), []
     if len(data.labels) < max(counts):
         raise app.UsageError(f"{DATA.value} has only {len(data.labels)} images")
     for row in np.random.default_rng(0).permutation(len(data.labels))[: max(counts)]:
@@ -59,12 +58,6 @@ def calls(table: Path, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "grade", {"learning_rate": 0.01}
 
 
-def arguments(way: str, verb: str, options: dict[str, Any]) -> list[str]:
-    if way == "command":
-        return ["-m", "nas_jax", verb, *(f"--{name}={value}" for name, value in options.items())]
-    return ["-c", f"import nas_jax; nas_jax.{FUNCTIONS.get(verb, verb)}(**{options!r})"]
-
-
 def main(_: list[str]) -> None:
     counts, rows = [IMAGES.value // 10, IMAGES.value], dict[str, dict[str, str]]()
     with tempfile.TemporaryDirectory() as scratch:
@@ -73,7 +66,9 @@ def main(_: list[str]) -> None:
                 for title, options in calls(table, Path(scratch, f"{way}-{count}")):
                     if (verb := title.partition(",")[0]) in SKIP.value:
                         continue
-                    call = [sys.executable, *arguments(way, verb, options)]
+                    call = command_of(verb, **options)
+                    if way == "API":
+                        call = call_of(FUNCTIONS.get(verb, verb), **options)
                     row = rows.setdefault(title, {"Seconds": title})
                     row[f"{count:,}, {way}"] = f"{timed(call, sample_seconds=None).seconds:.1f}"
     (output := Path(OUTPUT.value)).mkdir(parents=True, exist_ok=True)

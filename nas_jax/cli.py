@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import msgspec
 from absl import flags
@@ -26,6 +26,7 @@ from nas_jax.options import (
     SearchOptions,
     TrainOptions,
 )
+from nas_jax.progress import brief
 
 if TYPE_CHECKING:
     from nas_jax.runs.records import Outcome
@@ -36,7 +37,12 @@ WORKDIR = {"workdir": "the run's folder; the same command on it resumes"}
 MODEL = {"model": "a model's folder, or the run folder that holds it"}
 NOTABLE_GAP = 0.01
 RESUMING = "the same command resumes a search or a training"
-SWITCHES = ("json", "curves", "balance", "skip_bad")
+SWITCHES = {"json"} | {
+    field.name
+    for options in (SearchOptions, TrainOptions, GradeOptions, ExportOptions)
+    for field in msgspec.structs.fields(options)
+    if get_args(field.type)[0] in (bool, bool | None)
+}
 
 
 def _search(**given: Any) -> str:
@@ -98,8 +104,6 @@ def _evaluate(json: bool = False, **given: Any) -> str:
 
 
 def _summary(outcome: Outcome, workdir: str) -> str:
-    from nas_jax.runs.context import brief
-
     rows = {"Architecture": brief(outcome.architecture), "Parameters": f"{outcome.parameters:,}"}
     if start := outcome.pretrained:
         rows["Pretrained"] = f"{start.source}, whose licence is {start.licence}"

@@ -23,6 +23,7 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Epochs = Annotated[float, Meta(gt=0, le=10**9)]
 Processes = Annotated[int, Meta(ge=1, le=1024)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Precision = Literal["float32", "bfloat16"]
 AugmentationName = Literal["flip", "shift", "crop", "turn", "scale", "colour", "cutout"]
 
 
@@ -94,7 +95,7 @@ class RunOptions(RecipeOptions, frozen=True, kw_only=True):
     platform: Annotated[Literal["cpu", "gpu", "tpu"] | None, _help("cpu, gpu or tpu")] = None
     devices: Annotated[Processes | None, _help("devices that share each batch")] = None
     precision: Annotated[
-        Literal["float32", "bfloat16"] | None,
+        Precision | None,
         _help("of training: float32 (the default on a CPU) or bfloat16"),
     ] = None
     ray_address: Annotated[str | None, _help("run on Ray: local, auto or HOST:PORT")] = None

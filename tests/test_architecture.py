@@ -1,3 +1,5 @@
+from typing import get_args
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from nas_jax.architecture import (
     Conv,
     Dense,
     Head,
+    Leaf,
     Norm,
     Pool,
     Sequence,
@@ -18,7 +21,7 @@ from nas_jax.architecture import (
     to_json,
     to_text,
 )
-from tests.networks import random_architecture
+from tests.networks import WHOLE_VOCABULARY, random_architecture
 
 
 def test_the_papers_notation():
@@ -114,3 +117,8 @@ def test_malformed_json(text):
 def test_a_misfit_names_its_layer(text, cause):
     with pytest.raises(InputError, match=cause):
         lay_out(parse(text), (8, 8, 1), 10)
+
+
+def test_the_networks_that_every_form_is_tested_on_have_every_layer():
+    bodies = [parse(text).body for text in WHOLE_VOCABULARY]
+    assert set(map(type, jax.tree.leaves(bodies))) == set(get_args(Leaf))

@@ -9,7 +9,9 @@ import pytest
 import nas_jax
 from nas_jax.checking import checked
 from nas_jax.cli import VERBS, main
+from nas_jax.export.exporting import FORMATS
 from nas_jax.options import SearchOptions
+from nas_jax.searchers import METHODS, SPACES
 
 
 @pytest.mark.parametrize(
@@ -107,6 +109,16 @@ def test_help_and_the_manual_list_every_flag(verb, capsys):
     assert listed == {"--flagfile", *(f"--{name}" for name in VERBS[verb].flags)}
     manual = (Path(__file__).parents[1] / "docs" / "commands.md").read_text()
     assert listed <= set(re.findall(r"--\w+", manual))
+
+
+@pytest.mark.parametrize(
+    ("verb", "flag", "names"),
+    [("search", "method", METHODS), ("search", "space", SPACES), ("export", "format", FORMATS)],
+)
+def test_help_and_the_manual_list_every_choice(verb, flag, names):
+    manual = (Path(__file__).parents[1] / "docs" / "commands.md").read_text()
+    assert set(names) <= set(re.findall(r"\w+", VERBS[verb].flags[flag]))
+    assert set(names) <= set(re.findall(r"`(\w+)`", manual))
 
 
 def test_importing_the_package_loads_no_jax():

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,12 +17,12 @@ import nas_jax
 from nas_jax import InputError, RunError
 from nas_jax.architecture import Capsule, named_network
 from nas_jax.cli import main
-from nas_jax.export import onnx_graph
+from nas_jax.export import exporting, onnx_graph
 from nas_jax.searchers import SPACES
 from tests.models import AWKWARD_NAMES, drawn_model
 from tests.networks import WHOLE_VOCABULARY
 
-FORMATS = ["onnx", pytest.param("torch", marks=pytest.mark.full)]
+FORMATS = [pytest.param(x, marks=[pytest.mark.full] * (x == "torch")) for x in exporting.FORMATS]
 NAMED = "linear lenet5 vgg11 resnet18 resnet110 preact_resnet164 wrn28_10 densenet100_12"
 
 
@@ -70,13 +71,17 @@ def test_an_export_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_only_an_earlier_export_is_replaced(tmp_path):
-    for _ in range(2):
-        nas_jax.export_model(drawn_model("linear"), output=tmp_path / "new" / "a.onnx")
-    (tmp_path / "mine.onnx").write_text("my own")
+@pytest.mark.parametrize("form", FORMATS)
+def test_only_an_earlier_export_is_replaced(tmp_path, form):
+    def export():
+        return nas_jax.export_model(drawn_model("linear"), format=form, output=tmp_path / "a" / "b")
+
+    files = export().files
+    assert export().files == files
+    Path(files[-1]).write_text("my own")
     with pytest.raises(InputError, match="is not an export"):
-        nas_jax.export_model(drawn_model("linear"), output=tmp_path / "mine.onnx")
-    assert (tmp_path / "mine.onnx").read_text() == "my own"
+        export()
+    assert Path(files[-1]).read_text() == "my own"
 
 
 @pytest.mark.full

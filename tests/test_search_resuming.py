@@ -1,6 +1,7 @@
 """Killing, resuming and extending a search, over instant workers."""
 
 import itertools
+import json
 import os
 import shutil
 from pathlib import Path
@@ -154,3 +155,17 @@ def test_a_search_that_the_first_release_stored_is_extended(tmp_path, method):
     before = log_of(old)
     assert search(old, method=method, population=4, max_trials=14).search.trials == 14
     assert log_of(old)[: len(before)] == before
+
+
+@pytest.mark.usefixtures("world")
+@pytest.mark.parametrize(
+    ("verb", "options"), [(nas_jax.search, {"max_trials": 2}), (nas_jax.train, {"arch": "F8"})]
+)
+def test_a_run_that_predates_an_option_had_its_default(tmp_path, verb, options):
+    first = verb(workdir=tmp_path, **options)
+    run = json.loads((tmp_path / "run.json").read_text())
+    del run["settings"]["seed"]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    assert verb(workdir=tmp_path, **options) == first
+    with pytest.raises(InputError, match="seed was 0 and is now 1"):
+        verb(workdir=tmp_path, seed=1, **options)

@@ -16,6 +16,7 @@ from nas_jax.architecture.layers import (
     Shape,
     Weight,
     edges,
+    padding_of,
 )
 from nas_jax.architecture.layout import Layout, Placed, lay_out
 from nas_jax.architecture.named import named_network
@@ -52,6 +53,7 @@ __all__ = [
     "from_json",
     "lay_out",
     "named_network",
+    "padding_of",
     "parse",
     "to_json",
     "to_text",

@@ -40,12 +40,6 @@ class Weight(NamedTuple):
 class Node(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Any part of an architecture: immutable, hashable and equal by value."""
 
-    def __post_init__(self) -> None:
-        init, own = getattr(self, "init", "xavier"), PATTERNS * isinstance(self, Conv)
-        if not (_INITIALIZER.fullmatch(init) or init in own):
-            known = ", ".join(("xavier", "he", "he_out", *own, "normal:MEAN:DEVIATION"))
-            raise InputError(f"init must be one of {known}, not {init!r}")
-
 
 class Layer(Node, frozen=True):
     """A leaf. Subclasses override what differs from passing the input through."""
@@ -53,7 +47,6 @@ class Layer(Node, frozen=True):
     smallest: ClassVar[dict[str, int]] = {}
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         for field, least in self.smallest.items():
             value = getattr(self, field)
             if value != "same" and not least <= value <= MAX_NUMBER:
@@ -81,6 +74,10 @@ class Conv(Layer, frozen=True, tag="conv"):
     init: Initializer = "xavier"
 
     smallest: ClassVar = {"channels": 1, "kernel": 1, "stride": 1, "padding": 0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_initializer(self.init, PATTERNS)
 
     def output_shape(self, shape: Shape) -> Shape:
         if self.init == "whitening" and self.kernel**2 * shape[-1] > MAX_WHITENED:
@@ -196,6 +193,10 @@ class Dense(Layer, frozen=True, tag="dense"):
 
     smallest: ClassVar = {"units": 1}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_initializer(self.init)
+
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)
 
@@ -211,6 +212,9 @@ class Head(Node, frozen=True, tag="head"):
 
     bias: bool = True
     init: Initializer = "xavier"
+
+    def __post_init__(self) -> None:
+        _require_initializer(self.init)
 
     def layer(self, classes: int) -> Dense:
         return Dense(classes, self.bias, self.init)
@@ -258,6 +262,12 @@ def edges(size: int, kernel: int, stride: int, padding: Padding) -> tuple[int, i
     return total // 2, total - total // 2
 
 
+def padding_of(window: Conv | Pool, shape: Shape) -> tuple[tuple[int, int], tuple[int, int]]:
+    """(top, bottom) and (left, right)."""
+    down, across = (edges(n, window.kernel, window.stride, window.padding) for n in shape[:2])
+    return down, across
+
+
 def _slide(shape: Shape, kernel: int, stride: int, padding: Padding) -> Shape:
     _require_map(shape)
     padded = [size + sum(edges(size, kernel, stride, padding)) for size in shape[:2]]
@@ -280,6 +290,12 @@ def _affine(shape: Shape, init: Initializer, bias: bool) -> dict[str, Weight]:
                 shape, 0, math.sqrt(2 / (fan_in if init == "he" else fan_out)), "normal"
             )
     return {"kernel": kernel} | ({"bias": Weight(shape[-1:])} if bias else {})
+
+
+def _require_initializer(init: Initializer, patterns: tuple[str, ...] = ()) -> None:
+    if not (_INITIALIZER.fullmatch(init) or init in patterns):
+        known = ", ".join(("xavier", "he", "he_out", *patterns, "normal:MEAN:DEVIATION"))
+        raise InputError(f"init must be one of {known}, not {init!r}")
 
 
 def _require_map(shape: Shape) -> None:

@@ -33,7 +33,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def in_use(self) -> dict[str, Any]:
         """What identifies it in a run folder, where these are absent unless they are set."""
-        unset = {"label_smoothing": 0, "balance": False, "frozen": 0, "head_rate_factor": 1}
+        optional = "label_smoothing", "balance", "frozen", "head_rate_factor"
+        unset = {name: getattr(Recipe(), name) for name in optional}
         return {name: x for name, x in msgspec.structs.asdict(self).items() if x != unset.get(name)}
 
 

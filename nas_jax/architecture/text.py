@@ -27,6 +27,7 @@ from nas_jax.architecture.layers import (
 )
 from nas_jax.architecture.tree import Add, Architecture, Concat, Join, Leaf, Part, Sequence
 from nas_jax.errors import InputError
+from nas_jax.files import json_text
 
 MAX_NESTING = 32
 
@@ -39,7 +40,7 @@ _BY_NAME: dict[Any, Any] = {
 
 
 def to_json(architecture: Architecture) -> str:
-    return msgspec.json.format(msgspec.json.encode(architecture)).decode()
+    return json_text(architecture)
 
 
 def from_json(text: str) -> Architecture:

@@ -1,8 +1,8 @@
-"""Checks named arrays, from memory or from NumPy's files."""
+"""Checks named arrays, from memory or from files."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from nas_jax.data import stored
 from nas_jax.data.given import SPLITS, Given
 from nas_jax.data.labels import as_class_names, as_labels, name_labels
+from nas_jax.data.mnist_variants import read_amat
 from nas_jax.data.notes import Note, quoted
 from nas_jax.data.pixels import Size, as_images
 from nas_jax.errors import InputError
@@ -50,21 +51,30 @@ class Archive(np.lib.npyio.NpzFile):
             return stored.fill(stored.blank(shape, dtype), parts)
 
 
-def read_numpy(path: Path, group: str | None) -> Mapping[str, Any]:
+def _open_numpy(path: Path) -> Mapping[str, Any]:
+    """A lone array is mapped, so that prediction need not hold it all."""
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        return {"x_train": loaded}
+    return Archive(path.open("rb"), own_fid=True)
+
+
+READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {".amat": read_amat}
+"""By suffix; any other file is taken for NumPy's. Each gives arrays as the file names them."""
+
+
+def read_arrays(path: Path, group: str | None) -> Mapping[str, Any]:
+    suffix = path.suffix.lower()
     try:
-        if path.suffix.lower() == ".npy":  # mapped, so that prediction need not hold it all
-            return {"x_train": np.lib.format.open_memmap(path, "r")}
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            loaded = loaded if isinstance(loaded, np.ndarray) else Archive(file)
-            return {"x_train": loaded} if isinstance(loaded, np.ndarray) else known(loaded, group)
+        return known(READERS.get(suffix, _open_numpy)(path), group)
     except InputError:
         raise
     except Exception as error:  # damage surfaces from zipfile, zlib, tokenize and NumPy alike
         # NumPy's own advice here is to allow pickles.
         pickled = "it holds something other than arrays of numbers or text"
         cause = pickled if re.search("pickle|Python objects", str(error)) else error
-        raise InputError(f"cannot read {path} as an .npz or .npy file: {cause}") from None
+        kind = suffix if suffix in READERS else ".npz or .npy"
+        raise InputError(f"cannot read {path} as an {kind} file: {cause}") from None
 
 
 def known(arrays: Mapping[str, Any], group: str | None) -> dict[str, Any]:

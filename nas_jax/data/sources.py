@@ -15,7 +15,7 @@ from nas_jax.data.decoding import SUFFIXES, is_image
 from nas_jax.data.folders import File, Reader, file_at, files_in, is_run_folder, normalized
 from nas_jax.data.given import SPLITS, Given
 from nas_jax.data.listing import Entry, Listing, by_folders, list_images
-from nas_jax.data.mnist_variants import REGENERATED, read_amat, regenerate
+from nas_jax.data.mnist_variants import REGENERATED, regenerate
 from nas_jax.data.notes import Note, problem, quoted
 from nas_jax.data.pixels import Size
 from nas_jax.data.tables import read_table
@@ -101,8 +101,8 @@ def is_on_disk(source: Source) -> bool:
 
 def _in_file(path: Path, file: File, wanted: Wanted) -> Mapping[str, Any] | Listing:
     name = path.name.lower()
-    if name.endswith(".amat"):
-        return read_amat(path)
+    if name.endswith(tuple(arrays.READERS)):
+        return arrays.read_arrays(path, wanted.group)
     if name.endswith(".zip"):
         return _in_folder(path, wanted)
     if name.endswith(_OTHER_ARCHIVES):
@@ -115,7 +115,7 @@ def _in_file(path: Path, file: File, wanted: Wanted) -> Mapping[str, Any] | List
             return Listing([Entry(file)], [])
     if name.endswith(sheets.SUFFIXES):
         return read_table(path, wanted.with_labels, wanted.group)
-    return arrays.read_numpy(path, wanted.group)
+    return arrays.read_arrays(path, wanted.group)
 
 
 def _in_folder(path: Path, wanted: Wanted) -> Mapping[str, Any] | Listing:

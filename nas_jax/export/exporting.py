@@ -57,6 +57,8 @@ class Export(msgspec.Struct, frozen=True):
 
 
 class Format(NamedTuple):
+    """Each file has `SIGNATURE` near its start, or a second export will not replace it."""
+
     needs: tuple[str, ...]  # modules, of the extra that has its name
     paths: Callable[[str], list[Path]]  # from the output that is given
     made: Callable[[Model], tuple[list[bytes], Predictor]]  # the files, and they as loaded again

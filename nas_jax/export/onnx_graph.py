@@ -26,9 +26,10 @@ from nas_jax.architecture import (
     Projection,
     Resize,
     Sequence,
-    edges,
+    padding_of,
     to_text,
 )
+from nas_jax.architecture.torch_form import to_torch
 from nas_jax.architecture.tree import Join
 from nas_jax.errors import InputError
 from nas_jax.export.common import SIGNATURE, preprocessing
@@ -117,13 +118,12 @@ class _Graph:
 
         match layer:
             case Conv():
-                kernel = own[0].transpose(3, 2, 0, 1)
-                return node("Conv", x, kernel, *own[1:], **_window(layer, shape))
+                return node("Conv", x, to_torch(own[0]), *own[1:], **_window(layer, shape))
             case Pool():
                 operator = "MaxPool" if layer.kind == "max" else "AveragePool"
                 return node(operator, x, **_window(layer, shape))
             case Dense():
-                return node("Gemm", flattened(), own[0].T, *own[1:], transB=1)
+                return node("Gemm", flattened(), to_torch(own[0]), *own[1:], transB=1)
             case Projection():
                 bases = np.asarray(orthonormal_bases(own[0]))
                 coordinates = node("MatMul", flattened(), bases.reshape(len(bases), -1))
@@ -161,9 +161,7 @@ class _Graph:
 
 
 def _window(layer: Conv | Pool, shape: tuple[int, ...]) -> dict[str, Any]:
-    (top, bottom), (left, right) = (
-        edges(size, layer.kernel, layer.stride, layer.padding) for size in shape[:2]
-    )
+    (top, bottom), (left, right) = padding_of(layer, shape)
     sizes = {"kernel_shape": [layer.kernel] * 2, "strides": [layer.stride] * 2}
     return sizes | {"pads": [top, left, bottom, right]}
 

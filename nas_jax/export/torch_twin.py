@@ -28,8 +28,8 @@ from nas_jax.architecture import (
     Resize,
     Sequence,
     Shape,
-    edges,
     lay_out,
+    padding_of,
     to_text,
 )
 from nas_jax.architecture.torch_form import to_torch, torch_name
@@ -190,9 +190,7 @@ def _layer_source(placed: Placed) -> str:
 
 
 def _window_source(layer: Conv | Pool, shape: Shape) -> str:
-    (top, bottom), (left, right) = (
-        edges(size, layer.kernel, layer.stride, layer.padding) for size in shape[:2]
-    )
+    (top, bottom), (left, right) = padding_of(layer, shape)
     window, uneven = f"{layer.kernel}, {layer.stride}", (left, right, top, bottom)
     is_even = top == bottom and left == right
     if isinstance(layer, Conv):

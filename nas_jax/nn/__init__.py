@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from nas_jax.nn.compiling import compiler_options
-from nas_jax.nn.engines import EngineName, Precision
+from nas_jax.nn.engines import EngineName
 from nas_jax.nn.forward import Training
 from nas_jax.nn.inference import log_probabilities, standardize
 from nas_jax.nn.temperature import probabilities_at
 from nas_jax.nn.weights import Variables, flatten, initial_weights, nest
+from nas_jax.options import Precision
 
 if TYPE_CHECKING:
     from nas_jax.nn.network import Network

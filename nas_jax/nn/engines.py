@@ -13,7 +13,6 @@ from nas_jax.nn.bilinear import Edges
 from nas_jax.nn.products import product, widened
 
 EngineName = Literal["tuned", "unrolled", "stock"]
-Precision = Literal["float32", "bfloat16"]
 
 
 class Engine(NamedTuple):

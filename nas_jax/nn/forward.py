@@ -30,19 +30,19 @@ from nas_jax.architecture import (
     Resize,
     Sequence,
     Shape,
-    edges,
+    padding_of,
 )
 from nas_jax.architecture.layout import repeated_block
 from nas_jax.architecture.tree import first_blocks
 from nas_jax.nn.activations import ACTIVATIONS, RISING
-from nas_jax.nn.bilinear import Edges
 from nas_jax.nn.capsule import capsule_lengths
 from nas_jax.nn.dropout import dropout
-from nas_jax.nn.engines import ENGINES, Engine, EngineName, Precision, best_engine
+from nas_jax.nn.engines import ENGINES, Engine, EngineName, best_engine
 from nas_jax.nn.normalization import moments, normalize
 from nas_jax.nn.products import apart
 from nas_jax.nn.sharing import dense
 from nas_jax.nn.stacking import stack, unstack
+from nas_jax.options import Precision
 
 
 class Training(NamedTuple):
@@ -165,12 +165,6 @@ class Pass:
     def _layer(self, layer: Leaf | Projection, path: str, x: Array) -> Array:
         engine, training, batch_axis = self.engine, self.training, self.batch_axis(x)
 
-        def padding(window: Conv | Pool) -> Edges:
-            down, across = (
-                edges(n, window.kernel, window.stride, window.padding) for n in self._shape(x)[:2]
-            )
-            return down, across
-
         def dropped(rate: ArrayLike | None) -> Array:
             if training is None or rate is None:
                 return x
@@ -188,7 +182,9 @@ class Pass:
 
         match layer:
             case Conv():
-                y = engine.convolve(x, weight("kernel"), layer.stride, padding(layer))
+                y = engine.convolve(
+                    x, weight("kernel"), layer.stride, padding_of(layer, self._shape(x))
+                )
                 return biased(y, layer.bias)
             case Dense():
                 y = dense(engine.multiply, flattened(), weight("kernel"), self.device_axis)
@@ -201,7 +197,7 @@ class Pass:
                 return ACTIVATIONS[layer.function](x)
             case Pool():
                 pool = engine.max_pool if layer.kind == "max" else engine.average_pool
-                return pool(x, layer.kernel, layer.stride, padding(layer))
+                return pool(x, layer.kernel, layer.stride, padding_of(layer, self._shape(x)))
             case GlobalPool():
                 spatial = tuple(axis for axis in range(3) if axis != batch_axis)
                 return x.max(spatial) if layer.kind == "max" else x.mean(spatial)

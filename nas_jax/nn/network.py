@@ -14,9 +14,10 @@ from flax import linen
 from jax import Array
 
 from nas_jax.architecture import Architecture, lay_out
-from nas_jax.nn.engines import EngineName, Precision
+from nas_jax.nn.engines import EngineName
 from nas_jax.nn.forward import Training, logits
 from nas_jax.nn.weights import collection_of, sample
+from nas_jax.options import Precision
 
 
 class Network(linen.Module):

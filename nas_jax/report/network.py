@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nas_jax.architecture import (
+    Activation,
     Add,
     Architecture,
     Conv,
     Dense,
-    Dropout,
     GlobalPool,
     Layout,
+    Norm,
+    PadChannels,
     Part,
     Placed,
     Pool,
     Projection,
-    Resize,
     Sequence,
     Shape,
     lay_out,
@@ -89,6 +90,6 @@ def _title(placed: Placed) -> str | None:
             return f"global {layer.kind}"
         case Dense():
             return f"dense {layer.units}"
-        case Resize() | Dropout():
-            return type(layer).__name__.lower()
-    return None
+        case Norm() | Activation() | PadChannels():
+            return None
+    return type(layer).__name__.lower()

@@ -1,7 +1,6 @@
 """Gathers what a run folder holds, finished or not, and fills in the page."""
 
 import base64
-import functools
 import os
 import threading
 from collections import Counter
@@ -14,14 +13,14 @@ from nas_jax.architecture import parse
 from nas_jax.errors import InputError
 from nas_jax.files import write_atomically
 from nas_jax.model import Model
+from nas_jax.progress import duration
 from nas_jax.report import plots
 from nas_jax.report.command import UNKNOWN_DATA, command_of
 from nas_jax.report.network import Stage, stages_of
-from nas_jax.runs.context import duration
 from nas_jax.runs.details import Details, wilson_interval
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.limits import front
-from nas_jax.runs.records import Budget, Outcome, Record, Run, Standing
+from nas_jax.runs.records import Budget, Outcome, Record, Run, Standing, best_of
 
 MOST_TABLED_CLASSES, MOST_CONFUSIONS = 20, 10
 
@@ -70,11 +69,7 @@ def _percent(share: float, digits: int = 1) -> str:
 def _facts(folder: Folder, run: Run) -> dict[str, Any]:
     outcome, standing, records = folder.outcome(), folder.standing(), folder.trials.read()
     sound = [record for record in records if record.status == "ok"]
-    leader = (
-        min(sound, key=functools.partial(Record.rank, plan=run.plan))
-        if sound and run.plan
-        else None
-    )
+    leader = best_of(records, run.plan) if run.plan else None
     architecture = chosen.architecture if (chosen := outcome or leader) else None
     architecture = architecture or run.settings.get("architecture")
     counts, sizes = folder.split_counts(), Counter[str]()

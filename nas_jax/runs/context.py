@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import os
-import textwrap
 import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -15,15 +14,16 @@ import safetensors.numpy
 
 from nas_jax.architecture import Candidate
 from nas_jax.data import Dataset, Source
-from nas_jax.options import RunOptions
+from nas_jax.options import Precision, RunOptions
 from nas_jax.pretrained import Backbone
 from nas_jax.pretrained.sources import PUBLISHED
+from nas_jax.progress import duration
 from nas_jax.runs import origin, tuning
 from nas_jax.runs.estimates import Cost
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.launch import Launched
 from nas_jax.runs.machine import Machine
-from nas_jax.runs.messages import Advanced, Event, Job, Precision
+from nas_jax.runs.messages import Advanced, Event, Job
 from nas_jax.runs.mirror import Mirror
 from nas_jax.runs.pool import AT_ONCE, Pool
 from nas_jax.runs.records import FORMAT, Budget, Origin, Outcome, Run
@@ -31,8 +31,12 @@ from nas_jax.runs.shared_pool import Share, SharedPool
 from nas_jax.runs.sites import own_pool
 
 QUIET_SECONDS = 10.0  # the longest that a run goes without a line of progress
-LONGEST_TEXT = 600
-_SHARED_SETTINGS = ("seed", "split_seed", "group", "test_share", "image_size", "precision")
+# What a resume may change. Every other option makes another run.
+_FREE = (
+    *("time_budget", "max_trials", "iterations", "skip_bad", "curves"),
+    *("workers", "platform", "devices", "ray_address", "mirror"),
+    "pretrained",  # the weights are known by their digest, wherever they lie
+)
 _RECORDED_FLAGS = ("skip_bad", "platform", "devices", "workers", "curves", "preset")
 
 
@@ -64,13 +68,18 @@ class Context:
         """Spent on this run, by this process and those that it resumes."""
         return time.monotonic() - self._origin
 
-    def resume(self, verb: str, settings: dict[str, Any]) -> Run:
-        """The folder's run if it is this one, or else a new one that is not yet written."""
-        shared = {name: getattr(self.options, name) for name in _SHARED_SETTINGS}
-        settings = {"verb": verb, "data": self.data.digest()} | shared | settings
+    def resume(self, verb: str, derived: dict[str, Any], instead_of: tuple[str, ...] = ()) -> Run:
+        """The folder's run if it is this one, or else a new one that is not yet written.
+
+        A run is known by its options, and by what is `derived` from them, `instead_of` some.
+        """
+        options = msgspec.structs.asdict(self.options)
+        fixed = {name: x for name, x in options.items() if name not in _FREE + instead_of}
+        settings = {"verb": verb, "data": self.data.digest()} | fixed | derived
         provenance = self.backbone.provenance if self.backbone else None
         settings["pretrained_digest"] = provenance and provenance.digest
-        run = self.folder.resume(settings) or Run(FORMAT, settings, self.precision)
+        defaults = msgspec.to_builtins(type(self.options)())
+        run = self.folder.resume(settings, defaults) or Run(FORMAT, settings, self.precision)
         self.precision = run.precision
         if self.mirror:
             self.mirror.start()
@@ -209,20 +218,3 @@ def open_run(
             context = Context(*given, started, backbone)
             del dataset, given
             yield context
-
-
-def brief(architecture: str) -> str:
-    """A deep network's text would fill the screen."""
-    head = architecture.rpartition(" ")[2]
-    return textwrap.shorten(architecture, LONGEST_TEXT, placeholder=f" ... {head}")
-
-
-def duration(seconds: float) -> str:
-    """
-    >>> duration(42.2), duration(3725)
-    ('0:42', '1:02:05')
-    """
-    minutes, rest = divmod(max(round(seconds), 0), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )

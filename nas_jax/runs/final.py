@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from nas_jax.errors import RunError
 from nas_jax.model import Model
 from nas_jax.options import SearchOptions
+from nas_jax.progress import duration
 from nas_jax.runs import planning
 from nas_jax.runs.auto.phases import final_phases
 from nas_jax.runs.auto.rounds import WORKER_START_SECONDS, forecast_for
-from nas_jax.runs.context import Context, duration
+from nas_jax.runs.context import Context
 from nas_jax.runs.delivery import Trained, deliver, for_devices, score, train_long
 from nas_jax.runs.estimates import cold_seconds
 from nas_jax.runs.limits import front

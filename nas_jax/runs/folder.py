@@ -81,16 +81,17 @@ class Folder:
         for path in self.path.glob("weights/*.safetensors"):
             self.weights(path.stem)
 
-    def resume(self, settings: dict[str, Any]) -> Run | None:
-        """The run that is here, unless its settings are others."""
+    def resume(self, settings: dict[str, Any], defaults: dict[str, Any]) -> Run | None:
+        """The run that is here, unless its settings are others. It may predate some options."""
         if (run := self.own_run()) is None:
             return None
         ours = msgspec.json.decode(msgspec.json.encode(settings))
-        names = ["verb"] if ours["verb"] != run.settings["verb"] else list(ours)
+        theirs = defaults | run.settings
+        names = ["verb"] if ours["verb"] != theirs["verb"] else list(ours)
         differences = [
-            f"{name} was {_show(run.settings.get(name))} and is now {_show(ours[name])}"
+            f"{name} was {_show(theirs.get(name))} and is now {_show(ours[name])}"
             for name in names
-            if run.settings.get(name) != ours[name]
+            if theirs.get(name) != ours[name]
         ]
         if differences:
             raise InputError(

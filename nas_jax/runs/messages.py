@@ -7,9 +7,9 @@ from typing import Literal
 import msgspec
 
 from nas_jax.architecture import Architecture, Candidate
+from nas_jax.options import Precision
 from nas_jax.searchers.searcher import Criterion
 
-Precision = Literal["float32", "bfloat16"]
 Curves = Literal["sparse", "sampled", "full"]
 Status = Literal["ok", "diverged", "too_large", "error", "crashed"]
 

@@ -1,14 +1,16 @@
 """What a run folder stores, as values. docs/formats.md describes each field."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 
 from nas_jax.architecture import Candidate, Recipe, parse
+from nas_jax.options import Precision
 from nas_jax.pretrained import Provenance
 from nas_jax.runs.auto.rungs import Rungs
-from nas_jax.runs.messages import Precision, Result, Trial
+from nas_jax.runs.messages import Result, Trial
 from nas_jax.searchers.screen import Standards
 from nas_jax.searchers.searcher import Criterion
 from nas_jax.searchers.space import Point
@@ -138,6 +140,11 @@ class Record(Result, frozen=True, kw_only=True):
         return Trial(
             self.candidate(), self.planned_steps or plan.trial_steps, self.parent, self.round
         )
+
+
+def best_of(records: Iterable[Record], plan: Plan) -> Record | None:
+    sound = (record for record in records if record.status == "ok")
+    return min(sound, key=lambda record: record.rank(plan), default=None)
 
 
 class FrontPoint(msgspec.Struct, frozen=True):

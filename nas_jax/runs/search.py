@@ -22,19 +22,10 @@ from nas_jax.searchers import Score
 
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
 
-# What a resume may change. Every other option makes another run.
-_FREE = (
-    *("time_budget", "max_trials", "iterations", "skip_bad"),
-    *("workers", "platform", "devices", "ray_address", "mirror"),
-    "pretrained",  # the weights are known by their digest, wherever they lie
-)
-
 
 def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
-    settings = {k: v for k, v in msgspec.structs.asdict(options).items() if k not in _FREE}
-    settings |= {"space": method.space_name, "method_settings": method.settings or None}
-    settings |= options.recipe_changes()
-    run = context.resume("search", settings)
+    chosen = {"space": method.space_name, "method_settings": method.settings or None}
+    run = context.resume("search", chosen | options.recipe_changes())
 
     budget = Budget(options.seconds(), options.max_trials, iterations=options.iterations)
     if budget == Budget() and not options.preset:

@@ -24,18 +24,21 @@ from nas_jax.data import Dataset
 from nas_jax.errors import InputError
 from nas_jax.options import TrainOptions
 from nas_jax.pretrained import Backbone
+from nas_jax.progress import brief
 from nas_jax.runs import origin, tuning
-from nas_jax.runs.context import Context, brief
+from nas_jax.runs.context import Context
 from nas_jax.runs.delivery import deliver, for_devices, train_long
 from nas_jax.runs.estimates import layout_of, too_large, training_bytes
 from nas_jax.runs.folder import Folder
 from nas_jax.runs.machine import Machine
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.overrides import changed_head, changed_recipe
-from nas_jax.runs.records import Budget, Outcome
+from nas_jax.runs.records import Budget, Outcome, best_of
 
 DEFAULT_EPOCHS = 10
 _INHERITED = "split_seed", "group", "test_share", "image_size"
+# These reach a run's settings through its architecture, recipe and steps.
+_FOLDED_IN = "epochs", "max_steps", "head", "capsule_dim", "preset", "trial"
 # CapProNet's recipe, with the paper's warm restarts.
 PAPER_RECIPE = Recipe("nesterov", 0.1, 128, 1e-4, schedule="sgdr", augmentation=("crop", "flip"))
 PAPER_EPOCHS, PAPER_STEP_EPOCHS, WIDE_DECAY = 310, 500, 5e-4
@@ -117,7 +120,7 @@ def train(context: Context, wanted: Wanted) -> Outcome:
     )
     # Where no rate depends on the length, a longer training carries on from a shorter one.
     settings["steps"] = None if recipe.schedule in ("sgdr", "constant") else steps
-    run, budget = context.resume("train", settings), Budget(steps=steps)
+    run, budget = context.resume("train", settings, _FOLDED_IN), Budget(steps=steps)
     if outcome := context.finished(budget):
         return outcome
 
@@ -177,11 +180,11 @@ def searched_candidate(
         raise InputError(f"{workdir} holds no trials of a search")
     if trial is None and outcome and outcome.search:
         trial = outcome.search.winner
-    chosen = [r for r in records if (r.status == "ok" if trial is None else r.id == trial)]
-    if not chosen:
+    by_id = {record.id: record for record in records}
+    if not (chosen := best_of(records, plan) if trial is None else by_id.get(trial)):
         wanted = "successful trial" if trial is None else f"trial {trial}"
         raise InputError(f"{workdir} has no {wanted}")
     inherited = {name: run.settings[name] for name in _INHERITED if name in run.settings}
     if run.origin and (weights := run.origin.flags.get("pretrained")):
         inherited["pretrained"] = origin.found_again(weights, folder)
-    return min(chosen, key=lambda record: record.rank(plan)).candidate(), inherited
+    return chosen.candidate(), inherited

@@ -9,10 +9,11 @@ import msgspec
 
 from nas_jax.architecture import Layout, to_text
 from nas_jax.errors import InputError, RunError
-from nas_jax.runs.context import Context, brief, duration
+from nas_jax.progress import brief, duration
+from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import Cost, cost_of, layout_of, misfit, too_large
 from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
-from nas_jax.runs.records import Budget, Plan, Record
+from nas_jax.runs.records import Budget, Plan, Record, best_of
 
 MOST_FAILURES = 20  # before any trial has succeeded
 
@@ -37,8 +38,7 @@ class TrialRunner:
 
     @property
     def best(self) -> Record | None:
-        sound = (record for record in self.records.values() if record.status == "ok")
-        return min(sound, key=lambda record: record.rank(self._plan), default=None)
+        return best_of(self.records.values(), self._plan)
 
     def winner(self, ended: str) -> Record:
         if self.best:

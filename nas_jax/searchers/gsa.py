@@ -67,7 +67,7 @@ class GravitationalSearch(Searcher):
             case "move":
                 points, state = self.move_all(state, rng)
             case "cross":
-                worse = _ranked(state.agents)[self.population - self.population // 2 :]
+                worse = best_first(state.agents)[self.population - self.population // 2 :]
                 points = tuple(
                     self.space.draw(rng)  # a failure is never a parent
                     if agent.now.failed
@@ -96,7 +96,7 @@ class GravitationalSearch(Searcher):
                 for agent, result in zip(state.agents, results, strict=True)
             )
         else:  # newcomers replace the worst agents if they are better
-            agents = _ranked((*state.agents, *(Agent(new, new) for new in results)))
+            agents = best_first((*state.agents, *(Agent(new, new) for new in results)))
         state = state._replace(agents=agents[: self.population], best=best, stalled=stalled)
 
         if best.failed:
@@ -169,5 +169,5 @@ class GravitationalSearch(Searcher):
         return lists.update(position, changes)
 
 
-def _ranked(agents: tuple[Agent, ...]) -> tuple[Agent, ...]:
+def best_first(agents: tuple[Agent, ...]) -> tuple[Agent, ...]:
     return tuple(sorted(agents, key=lambda agent: agent.now.loss))

@@ -12,6 +12,7 @@ import numpy as np
 
 from nas_jax.searchers import fuzzy, gsa
 from nas_jax.searchers import list_operators as lists
+from nas_jax.searchers.gsa import best_first
 from nas_jax.searchers.screen import STANDARDS, Screen, Standards
 from nas_jax.searchers.searcher import Ask, Score, Searcher
 from nas_jax.searchers.space import Point, Space
@@ -81,9 +82,8 @@ class JoinedSearch(Searcher):
     def tell(self, state: State, scores: Sequence[Score]) -> State:
         swarm = self.gravity.tell(state.swarm, scores)
         # With so few trials none is spent on a poor position, so each agent goes on from its best.
-        agents = (agent._replace(now=agent.own_best) for agent in swarm.agents)
-        ranked = tuple(sorted(agents, key=lambda agent: agent.now.loss))
-        return state._replace(swarm=swarm._replace(agents=ranked))
+        agents = tuple(agent._replace(now=agent.own_best) for agent in swarm.agents)
+        return state._replace(swarm=swarm._replace(agents=best_first(agents)))
 
     def describe(self, state: State) -> dict[str, float]:
         figures = {
