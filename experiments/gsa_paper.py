@@ -50,13 +50,14 @@ def main() -> None:
         if method != "gsa" and (name, "gsa") in results:
             pairs = zip(done, results[name, "gsa"], strict=True)
             gaps = [papers.error_of(x.outcome) - papers.error_of(y.outcome) for x, y in pairs]
-            errors[-1]["less GSA's, by seed"] = interval(gaps, "+.2f")
+            errors[-1]["error minus GSA's, paired by seed"] = interval(gaps, "+.2f")
         times.append(
             row
             | {f"{word} worker hours": f"{value:.3f}" for word, value in figures.items()}
             | {"device": done[0].outcome.device}
         )
     write_table(workdir / "errors", errors)
+    print("Each is a mean over the seeds, with its 95% interval")
     write_table(workdir / "search_hours", times)
     write_best_networks(workdir, results)
     study.write_evidence(results)

@@ -166,7 +166,7 @@ def inspect(
 
     from nas_jax.data import inspect, read
 
-    found = read(data, given.image_size, given.group, progress)
+    found = read(data, given.image_size, given.group, progress, label=given.label)
     return inspect(found, given.split_seed, given.test_share)
 
 
@@ -218,11 +218,12 @@ def evaluate(
     model: PathLike | Model,
     data: Source = "digits",
     *,
+    label: str | None = None,
     skip_bad: bool = False,
     progress: Callable[[str], None] | None = to_stderr,
 ) -> Evaluation:
     """Scores what `predict` labels, less any image that the model was trained or selected on."""
-    return loaded(model).evaluate(data, skip_bad, progress)
+    return loaded(model).evaluate(data, skip_bad, progress, label)
 
 
 def export_model(

@@ -19,6 +19,7 @@ from nas_jax.checking import require_known
 from nas_jax.errors import InputError, RunError
 from nas_jax.files import json_text
 from nas_jax.options import (
+    LABEL,
     SKIP_BAD,
     DataOptions,
     ExportOptions,
@@ -26,7 +27,7 @@ from nas_jax.options import (
     SearchOptions,
     TrainOptions,
 )
-from nas_jax.progress import brief
+from nas_jax.progress import brief, counted
 
 if TYPE_CHECKING:
     from nas_jax.runs.records import Outcome
@@ -109,7 +110,7 @@ def _summary(outcome: Outcome, workdir: str) -> str:
         rows["Pretrained"] = f"{start.source}, whose licence is {start.licence}"
     if search := outcome.search:
         rows["Search"] = (
-            f"{search.trials} trials over {search.iterations} iterations; "
+            f"{counted(search.trials, 'trial')} over {counted(search.iterations, 'iteration')}; "
             f"the winner's trial scored {search.validation_accuracy:.2%} on validation"
         )
         for place, point in enumerate(search.front):
@@ -189,7 +190,7 @@ VERBS = {
     "evaluate": Verb(
         "score a saved model on images that it has not seen",
         _evaluate,
-        MODEL | DATA | SKIP | {"json": "print JSON, with the confusion matrix"},
+        MODEL | DATA | SKIP | {"label": LABEL, "json": "print JSON, with the confusion matrix"},
     ),
     "export": Verb(
         "write a model as a file that runs without JAX",

@@ -16,6 +16,7 @@ from nas_jax.checking import checked, require_known
 from nas_jax.errors import InputError
 
 MAX_CAPSULE_DIMENSION = 256
+LABEL = "the column of a table that holds the labels"
 SKIP_BAD = "leave out unreadable files and faulty rows"
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
@@ -33,6 +34,7 @@ def _help(text: str) -> Meta:
 
 class DataOptions(msgspec.Struct, frozen=True, kw_only=True):
     split_seed: Annotated[Seed, _help("seed of the splits")] = 0
+    label: Annotated[str | None, _help(LABEL)] = None
     group: Annotated[
         str | None, _help("a column, or a pattern in file names, whose values stay in one split")
     ] = None

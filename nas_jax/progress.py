@@ -17,6 +17,10 @@ def brief(architecture: str) -> str:
     return textwrap.shorten(architecture, LONGEST_TEXT, placeholder=f" ... {head}")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     """
     >>> duration(42.2), duration(3725)

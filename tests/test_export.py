@@ -119,3 +119,11 @@ def test_quantising_reports_both_sides_after_the_run_and_its_data_have_moved(
         main([*flags, f"--model={shutil.copytree(moved / 'run/model', tmp_path / 'alone')}"]) == 2
     )
     assert "not in its run folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("size", ["64,48", "300,256"])
+def test_a_resize_adds_few_numbers_to_an_onnx_file(tmp_path, size):
+    model = drawn_model(f"resize({size}) conv(4) G", (256, 200, 1))
+    assert_agrees(model, "onnx", tmp_path)
+    stored = sum(np.prod(x.dims) for x in onnx.load(tmp_path / "model.onnx").graph.initializer)
+    assert stored < model.layout.parameters + 1100

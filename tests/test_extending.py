@@ -88,6 +88,12 @@ def edit(module, old, new):
     [
         ({"method": "climber:Climber"}, "climber", "s.loss", "-s.loss"),
         ({"method": "climber:Climber"}, "climber", "mutate(self.space, ", "(lambda x, _: x)("),
+        (
+            {"method": "climber:Climber"},
+            "climber",
+            "    keep:",
+            "    criterion = 'accuracy'\n    keep:",
+        ),
         ({"space": "towers:towers"}, "towers", "k3", "k1"),
         ({"space": "towers:towers", "method": "auto"}, "towers", "k3", "k1"),
     ],

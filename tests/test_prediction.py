@@ -1,10 +1,12 @@
 """Prediction on files, its probabilities, and the scikit-learn estimator."""
 
 import csv
+import dataclasses
 import io
 
 import numpy as np
 import pytest
+import tifffile
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone, is_classifier
@@ -16,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 import nas_jax
 from nas_jax import ImageClassifier, InputError
 from nas_jax.cli import main
-from nas_jax.data import read, streaming
+from nas_jax.data import PixelScale, read, streaming
 from nas_jax.nn.temperature import best_temperature, loss_at
 from tests.models import drawn_model
 from tests.pictures import picture, save, write_set
@@ -46,6 +48,33 @@ def test_a_depth_that_cannot_be_converted_is_refused(tmp_path):
         drawn_model("linear", dtype="float32", peak=1.0, lowest=-1.0).predict(
             save(path, picture(0))
         )
+
+
+def model_of(images):
+    scale = PixelScale.measure(images, np.arange(len(images)))
+    return dataclasses.replace(drawn_model("linear", images.shape[1:]), scale=scale)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_twelve_bits_and_sixteen_are_not_confused(tmp_path, dtype, is_sparse):
+    rng = np.random.default_rng(0)
+    twelve = rng.uniform(0, 4095, (60, 32, 32, 1)) * rng.uniform(0.5, 1, (60, 1, 1, 1))
+    twelve = (twelve * (rng.random(twelve.shape) < 0.05 if is_sparse else 1)).astype(dtype)
+    for own, other in (twelve, 16 * twelve), (16 * twelve, twelve):
+        model, path = model_of(own[:50]), tmp_path / "a.tif"
+        tifffile.imwrite(path, other[50, ..., 0])
+        for given in other[50:], path:
+            with pytest.raises(InputError, match="give both on one scale"):
+                model.predict(given)
+        assert len(model.predict(own[50:] // 2).labels) == 10
+
+    with_a_hot_pixel = twelve[50:51].copy()
+    with_a_hot_pixel[0, 0, 0] = 2**15
+    assert len(model_of(twelve).predict(with_a_hot_pixel).labels) == 1
+    for name, image in ("a.tif", 16 * twelve[0]), ("b.tif", twelve[1]), ("c.tif", twelve[2]):
+        tifffile.imwrite(tmp_path / name, image[..., 0])
+    assert model_of(twelve).predict(tmp_path, skip_bad=True).images == ["b.tif", "c.tif"]
 
 
 def test_the_command_streams_files_and_names_the_bad_ones_last(tmp_path, monkeypatch, capsys):

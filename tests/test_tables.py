@@ -118,3 +118,29 @@ def test_an_unclear_table_names_its_fault(tmp_path, content, cause):
     (tmp_path / "labels.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         load(tmp_path / "labels.csv")
+
+
+def test_a_chosen_column_of_labels_serves_every_verb(tmp_path, rows):
+    lines = (
+        f'"photos/{path}",{at // 2},"{label}",{at % 2}\n' for at, (path, label) in enumerate(rows)
+    )
+    text = "".join(lines)
+    sheet = table(tmp_path, f"Image file,Patient ID,Final diagnosis,Class\n{text}")
+    assert nas_jax.inspect(sheet).classes == ("0", "1")
+    assert set(nas_jax.inspect(sheet, label="final_diagnosis").classes) == set(CLASSES)
+    run = nas_jax.train(sheet, workdir=tmp_path / "run", label="Final diagnosis", arch="linear")
+    assert set(run.classes) == set(CLASSES)
+    assert "--label=&#39;Final diagnosis&#39;" in (tmp_path / "run" / "report.html").read_text()
+
+    other = table(tmp_path, f"Image file,Patient ID,Finding,Reader\n{text}", "other.csv")
+    for given, label in (sheet, None), (other, "Finding"), (tmp_path / "photos", None):
+        assert nas_jax.evaluate(tmp_path / "run", given, label=label).accuracy == run.test_accuracy
+    for given, options, cause in (
+        (other, {}, "choose the column of labels with --label; the table has 'Image file'"),
+        (other, {"label": "Diagnosis"}, "columns are .*'Finding'"),
+        (sheet, {"group": "patient"}, "the table has .*'Patient ID'"),
+        (tmp_path / "photos", {"label": "Finding"}, "not a table"),
+        ("digits", {"label": "Finding"}, "not a table"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            nas_jax.train(given, workdir=tmp_path / "none", arch="linear", **options)

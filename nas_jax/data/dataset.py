@@ -17,6 +17,7 @@ from nas_jax.errors import InputError
 
 # Between bytes and the range 0 to 1, or words and bytes, the factor is over 250.
 SCALE_MISMATCH = 50
+DEPTH_MISMATCH = 4  # beyond every training image; 12 bits and 16 are a factor of 16 apart
 RARE_SHARE = 0.5
 LEAST_ALIGNMENT = 0.15
 
@@ -30,6 +31,7 @@ class PixelScale(msgspec.Struct, frozen=True):
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     lowest: float | None = None
+    low_peak: float = 0.0  # which all but a hundredth of the images reach
 
     @property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -55,15 +57,28 @@ class PixelScale(msgspec.Struct, frozen=True):
             tuple(sample.mean(1).tolist()),
             tuple(np.where(deviation > 1e-30, deviation, 1.0).tolist()),
             float(sample.min()),
+            float(np.quantile(peaks, 0.01)),
         )
 
+    def is_too_bright(self, image: np.ndarray) -> bool:
+        """As a whole, and not through a hot pixel. Bytes have only one scale."""
+        if (
+            image.dtype == np.uint8
+            or not np.abs(image).max() > DEPTH_MISMATCH * self.highest_peak > 0
+        ):
+            return False
+        usual = np.mean(np.square(self.mean) + np.square(self.deviation))
+        return bool(np.square(image, dtype=float).mean() > DEPTH_MISMATCH**2 * usual)
+
     def require_match(self, images: Pixels, name: str) -> None:
-        """Catches pixels divided by 255 on one side only, which would silently score badly."""
+        """Catches pixels that were rescaled on one side only, which would silently score badly."""
         peaks = _peaks(images, np.arange(len(images)))
+        typical = images[int(np.argsort(peaks)[len(peaks) // 2])]
         too_bright = np.median(peaks) > SCALE_MISMATCH * self.highest_peak > 0
-        # Small whole numbers of the training type are only dark images.
-        is_suspect = images.dtype.kind == "f" or images.dtype != self.dtype
-        if too_bright or (is_suspect and 0 < peaks.max() < self.median_peak / SCALE_MISMATCH):
+        least = 0 if images.dtype == np.uint8 else self.low_peak / DEPTH_MISMATCH
+        if images.dtype.kind == "f" or images.dtype != self.dtype:  # or they may only be dark
+            least = max(least, self.median_peak / SCALE_MISMATCH)
+        if too_bright or self.is_too_bright(typical) or 0 < peaks.max() < least:
             raise InputError(
                 f"the pixels of {name} reach {peaks.max():g} but those of the training images "
                 f"reach {self.highest_peak:g}; give both on one scale"

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     entries: list[Entry]
     notes: list[Note]
+    columns: Sequence[str] = ()  # if it comes from a table
 
     def labelled(self) -> "Listing":
         """Itself if no image has a label."""
@@ -34,7 +35,7 @@ class Listing(NamedTuple):
             return self
         others = (entry.file.name for entry in self.entries if entry.label is None)
         notes = problem("unlabelled", "Images in no class's folder are left out", others)
-        return Listing(entries, self.notes + notes)
+        return Listing(entries, self.notes + notes, self.columns)
 
 
 def split_named(name: str) -> str | None:

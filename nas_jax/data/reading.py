@@ -24,13 +24,14 @@ def read(
     group: str | None = None,
     progress: Callable[[str], None] | None = None,
     most_side: int = USUAL_SIDE,
+    label: str | None = None,
 ) -> Given:
     """What has a fault is left out and noted. `require_sound` turns such notes into an error.
 
     With no `image_size`, files get at most the pixels of a square of `most_side`.
     """
     size = (image_size, image_size) if image_size else None
-    found = locate(source, Wanted(size, group=group))
+    found = locate(source, Wanted(size, group=group, label=label))
     if isinstance(found, Listing):
         return _decoded(found, size, group, progress, most_side)
     if group and found.groups is None:
@@ -54,7 +55,7 @@ def _decoded(
     )
     names, groups = [entry.file.name for entry in entries], [entry.group for entry in entries]
     if group and groups[0] is None:
-        groups = list(_groups_by_pattern(names, group))
+        groups = list(_groups_by_pattern(names, group, listing.columns))
 
     if all(name.startswith("/") for name in names):  # a run stores no absolute path
         root = os.path.commonpath([name.rpartition("/")[0] or "/" for name in names])
@@ -91,7 +92,9 @@ def _decoded(
     )
 
 
-def _groups_by_pattern(paths: Sequence[str], pattern: str) -> list[str]:
+def _groups_by_pattern(
+    paths: Sequence[str], pattern: str, columns: Sequence[str] = ()
+) -> list[str]:
     """What the pattern's brackets match, or else all of it: in the files' names, or their paths.
 
     >>> _groups_by_pattern(["a1/p7_x.png", "a1/p12_y.png"], r"^p(\\d+)")
@@ -108,7 +111,8 @@ def _groups_by_pattern(paths: Sequence[str], pattern: str) -> list[str]:
         if all(found):
             return ["/".join(filter(None, match.groups())) or match[0] for match in found if match]
     unmatched = [path for path in paths if not compiled.search(path)]
+    among = f" (the table has {quoted(columns)})" if columns else ""
     raise InputError(
-        f"group={pattern}: no column has that name, and as a pattern it does not match "
+        f"group={pattern}: no column has that name{among}, and as a pattern it does not match "
         f"{quoted(unmatched or paths)}"
     )

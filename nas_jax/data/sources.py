@@ -34,10 +34,14 @@ class Wanted(NamedTuple):
     with_labels: bool = True
     group: str | None = None
     classes: Collection[str] = ()  # if a model knows them
+    label: str | None = None  # a table's column
+    usual_label: str | None = None  # one to prefer, if the table has it
 
 
 def locate(source: Source, wanted: Wanted) -> Given | Listing:
     found = _contents(source, wanted)
+    if wanted.label and not (isinstance(found, Listing) and found.columns):
+        raise InputError(f"label={wanted.label} names a column, but the data is not a table")
     if isinstance(found, Listing):
         return found.labelled() if wanted.with_labels else found
     if any(_are_paths(found.get(f"x_{split}")) for split in SPLITS):
@@ -114,7 +118,7 @@ def _in_file(path: Path, file: File, wanted: Wanted) -> Mapping[str, Any] | List
         if is_image(file, reader):
             return Listing([Entry(file)], [])
     if name.endswith(sheets.SUFFIXES):
-        return read_table(path, wanted.with_labels, wanted.group)
+        return read_table(path, wanted.with_labels, wanted.group, wanted.label, wanted.usual_label)
     return arrays.read_arrays(path, wanted.group)
 
 

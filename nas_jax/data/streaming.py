@@ -30,6 +30,7 @@ class Form(NamedTuple):
     resizes: bool  # arrays; files are always scaled
     scale: PixelScale
     class_names: tuple[str, ...]
+    label_column: str | None = None  # of the table that it was trained on
 
 
 class Chunk(NamedTuple):
@@ -40,11 +41,18 @@ class Chunk(NamedTuple):
 
 
 def stream(
-    source: Source, form: Form, with_labels: bool, skip_bad: bool, say: Callable[[str], None]
+    source: Source,
+    form: Form,
+    with_labels: bool,
+    skip_bad: bool,
+    say: Callable[[str], None],
+    label: str | None = None,
 ) -> Iterator[Chunk]:
     """The test split if there is one, or else every image. Faults are raised after the rest."""
     size = form.shape[:2] if form.resizes else None
-    found = locate(source, Wanted(size, with_labels, classes=form.class_names))
+    found = locate(
+        source, Wanted(size, with_labels, None, form.class_names, label, form.label_column)
+    )
     if isinstance(found, Given):
         yield from _from_arrays(found, form, with_labels)
         return
@@ -125,6 +133,11 @@ def _depth_fault(pixels: np.ndarray, scale: PixelScale) -> str | None:
         return "the model was trained on rescaled values; give it arrays that are scaled likewise"
     if pixels.dtype == np.uint16 and scale.dtype == "uint8" and pixels.max() < FULL_RANGE_PEAK:
         return f"its 16-bit values reach only {pixels.max()}, but the model takes 8-bit images"
+    if scale.dtype != "uint8" and scale.is_too_bright(pixels):
+        return (
+            f"its values reach {pixels.max():g} but those of the training images reach "
+            f"{scale.highest_peak:g}; give both on one scale"
+        )
     return None
 
 

@@ -33,6 +33,9 @@ class Table(NamedTuple):
     def column(self, place: int) -> list[str]:
         return [row[place] if place < len(row) else "" for row in self.rows.values()]
 
+    def named(self, name: str | None) -> int | None:
+        return self.headed((re.escape(_plain(name)),)) if name else None
+
     def headed(self, patterns: tuple[str, ...]) -> int | None:
         for pattern in patterns:
             places = [at for at, head in enumerate(self.heads) if _is(pattern, head)]
@@ -44,15 +47,23 @@ class Table(NamedTuple):
         return None
 
 
-def read_table(path: Path, with_labels: bool, group: str | None) -> Listing:
-    """Entries have groups if `group` names a column."""
+def read_table(
+    path: Path, with_labels: bool, group: str | None, label: str | None, usual_label: str | None
+) -> Listing:
+    """Entries have groups if `group` names a column. `usual_label` serves only if it is there."""
     table = _the_table(path)
     paths = table.column(table.path_column)
-    heads = [_plain(head) for head in table.heads]
-    grouped = heads.index(_plain(group)) if group and _plain(group) in heads else None
-    split_column = _split_column(table)
+    grouped, labelled = table.named(group), table.named(label or usual_label)
+    if labelled is None and label:
+        raise InputError(f"label={label}: the table's columns are {quoted(table.heads)}")
+    if labelled is None:
+        labelled = table.headed(LABEL_HEADS)
+    split_column = _split_column(table, labelled)
     taken = table.path_column, grouped, split_column
-    labelled = _label_column(table, taken) if with_labels else None
+    if not with_labels:
+        labelled = None
+    elif labelled is None:
+        labelled = _only_other_column(table, taken)
     used = {"paths": taken[0], "labels": labelled, "splits": split_column, "groups": grouped}
     columns = (f"{what} from {table.heads[at]!r}" for what, at in used.items() if at is not None)
     notes = [Note(f"Read {', '.join(columns)}")]
@@ -63,16 +74,16 @@ def read_table(path: Path, with_labels: bool, group: str | None) -> Listing:
         return [normalized(" ".join(cell.split())) for cell in table.column(place)]  # of any space
 
     finder, found, missing, blank = Finder(path.parent), {}, [], []
-    for number, given, label, split, member in zip(
+    for number, given, kind, split, member in zip(
         table.rows, paths, cells(labelled), cells(split_column), cells(grouped), strict=True
     ):
         file = finder.find(given)
         if isinstance(file, str):
             missing.append(f"row {number}: {given!r} {file}")
-        elif "" in (label, member):
-            blank.append(f"row {number}: {given!r} has no {'label' if label == '' else 'group'}")
+        elif "" in (kind, member):
+            blank.append(f"row {number}: {given!r} has no {'label' if kind == '' else 'group'}")
         else:
-            found[number] = Entry(file, label, split_named(split or "") or "train", member)
+            found[number] = Entry(file, kind, split_named(split or "") or "train", member)
     notes += problem("missing_file", "Rows whose file is not found", missing)
     notes += problem("blank_label", "Rows with a blank cell", blank)
     entries, conflicts = _agreeing(found) if with_labels else (list(found.values()), [])
@@ -80,7 +91,8 @@ def read_table(path: Path, with_labels: bool, group: str | None) -> Listing:
     if not entries:
         faults = (note.listed() for note in notes if note.is_fault)
         raise InputError("\n".join([f"no row of {path} can be used", *faults]))
-    return Listing(_split_by_folders(entries) if split_column is None else entries, notes)
+    entries = _split_by_folders(entries) if split_column is None else entries
+    return Listing(entries, notes, table.heads)
 
 
 def _plain(head: str) -> str:
@@ -129,16 +141,16 @@ def _table(sheet: Sheet) -> Table | None:
     return table._replace(path_column=named if named is not None else column or 0) if rows else None
 
 
-def _label_column(table: Table, taken: tuple[int | None, ...]) -> int:
-    if (place := table.headed(LABEL_HEADS)) is not None:
-        return place
+def _only_other_column(table: Table, taken: tuple[int | None, ...]) -> int:
     others = [
         place
         for place, head in enumerate(table.heads)
         if place not in taken and head and any(table.column(place))
     ]
     if len(others) != 1:
-        raise InputError(f"name the table's column of labels 'label'; it has {quoted(table.heads)}")
+        raise InputError(
+            f"choose the column of labels with --label; the table has {quoted(table.heads)}"
+        )
     return others[0]
 
 
@@ -148,9 +160,9 @@ def _is_of_splits(cells: Sequence[str]) -> bool:
     return 2 * len(named) > len(cells) and len(set(named)) > 1
 
 
-def _split_column(table: Table) -> int | None:
+def _split_column(table: Table, labelled: int | None) -> int | None:
     if (place := table.headed(("split",))) is None:
-        others = set(range(len(table.heads))) - {table.path_column, table.headed(LABEL_HEADS)}
+        others = set(range(len(table.heads))) - {table.path_column, labelled}
         place = next((at for at in sorted(others) if _is_of_splits(table.column(at))), None)
     for number, cell in zip(table.rows, [] if place is None else table.column(place), strict=False):
         if not split_named(cell):

@@ -5,7 +5,6 @@ import json
 import math
 from typing import Any, assert_never
 
-import jax
 import msgspec
 import numpy as np
 import onnx
@@ -138,7 +137,7 @@ class _Graph:
                 return node("Flatten", node(f"Global{layer.kind.title()}Pool", x))
             case Resize():
                 # As two products, since runtimes differ in how, and whether, they antialias.
-                down, across = map(_scaling_matrix, shape[:2], placed.output[:2])
+                down, across = map(self._scaling_matrix, shape[:2], placed.output[:2])
                 turned = node("Transpose", node("MatMul", x, across), perm=(0, 1, 3, 2))
                 return node("Transpose", node("MatMul", turned, down), perm=(0, 1, 3, 2))
             case Dropout():
@@ -147,6 +146,14 @@ class _Graph:
                 ends = (0, layer.extra, *[0] * (len(shape) - 1))
                 return node("Pad", x, (0,) * len(ends) + ends)
         assert_never(layer)
+
+    def _scaling_matrix(self, before: int, after: int) -> str:
+        """A runtime makes it as it loads. Stored, it might outweigh a small network's weights."""
+        node, reach = self.node, max(before / after, 1)
+        sources = (np.arange(before)[:, None] + 0.5) / reach
+        targets = (np.arange(after)[None] + 0.5) * before / after / reach
+        shares = node("Relu", node("Sub", 1.0, node("Abs", node("Sub", sources, targets))))
+        return node("Div", shares, node("ReduceSum", shares, (0,)))
 
     def _activation(self, layer: Activation, x: str) -> str:
         node = self.node
@@ -164,7 +171,3 @@ def _window(layer: Conv | Pool, shape: tuple[int, ...]) -> dict[str, Any]:
     (top, bottom), (left, right) = padding_of(layer, shape)
     sizes = {"kernel_shape": [layer.kernel] * 2, "strides": [layer.stride] * 2}
     return sizes | {"pads": [top, left, bottom, right]}
-
-
-def _scaling_matrix(before: int, after: int) -> np.ndarray:
-    return np.asarray(jax.image.resize(np.eye(before, dtype=np.float32), (before, after), "linear"))

@@ -37,6 +37,7 @@ class Manifest(msgspec.Struct, frozen=True):
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     from_files: bool = False
     pretrained: Provenance | None = None
+    label_column: str | None = None
 
 
 def weights_file(folder: Path, digest: str) -> Path:
@@ -72,6 +73,7 @@ class Model:
     temperature: float = 1.0  # which the logits are divided by
     from_files: bool = False  # which decides the kind of hash in `seen`
     pretrained: Provenance | None = None
+    label_column: str | None = None
 
     def save(self, folder: Path) -> str:
         """Returns the weights' digest.
@@ -80,7 +82,7 @@ class Model:
         """
         content = safetensors.numpy.save(self.weights | {SEEN: self.seen})
         fields = self.architecture, self.shape, self.resizes, self.scale, self.class_names
-        others = self.temperature, self.from_files, self.pretrained
+        others = self.temperature, self.from_files, self.pretrained, self.label_column
         manifest = Manifest(FORMAT, *fields, _digest(content), *others)
         file = weights_file(folder, manifest.weights_digest)
         write_atomically(file, content)
@@ -106,7 +108,7 @@ class Model:
             raise InputError(f"{folder / 'model.json'} describes another network than its weights")
         fields = manifest.shape, manifest.resizes, manifest.scale, manifest.class_names
         others = manifest.temperature, manifest.from_files, manifest.pretrained
-        return cls(manifest.architecture, weights, *fields, seen, *others)
+        return cls(manifest.architecture, weights, *fields, seen, *others, manifest.label_column)
 
     @property
     def layout(self) -> Layout:
@@ -136,13 +138,17 @@ class Model:
         )
 
     def evaluate(
-        self, source: data.Source, skip_bad: bool = False, progress: Progress = None
+        self,
+        source: data.Source,
+        skip_bad: bool = False,
+        progress: Progress = None,
+        label: str | None = None,
     ) -> Evaluation:
         """Scores what `predict` labels, less the images that the model was trained or chosen on."""
         from sklearn.metrics import confusion_matrix
 
         parts = []
-        for chunk in self._chunks(source, True, skip_bad, progress):
+        for chunk in self._chunks(source, True, skip_bad, progress, label):
             hashed = chunk.images.astype(self.scale.dtype) if self.from_files else chunk.images
             prints, guesses = data.fingerprints(hashed, self.from_files), np.full(len(hashed), -1)
             if (is_new := ~np.isin(prints, self.seen)).any():
@@ -161,10 +167,15 @@ class Model:
         return Evaluation(accuracy, len(rows), left_out, self.class_names, counts.tolist())
 
     def _chunks(
-        self, source: data.Source, with_labels: bool, skip_bad: bool, progress: Progress
+        self,
+        source: data.Source,
+        with_labels: bool,
+        skip_bad: bool,
+        progress: Progress,
+        label: str | None = None,
     ) -> Iterator[data.Chunk]:
-        form = data.Form(self.shape, self.resizes, self.scale, self.class_names)
-        return data.stream(source, form, with_labels, skip_bad, progress or (lambda _: None))
+        form = data.Form(self.shape, self.resizes, self.scale, self.class_names, self.label_column)
+        return data.stream(source, form, with_labels, skip_bad, progress or (lambda _: None), label)
 
 
 def _digest(content: bytes) -> str:

@@ -173,6 +173,7 @@ def deliver(
         result.temperature,
         bool(data.names),
         context.backbone.provenance if context.backbone else None,
+        context.options.label,
     )
     layout = layout_of(candidate, data)
     outcome = Outcome(

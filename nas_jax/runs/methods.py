@@ -51,6 +51,11 @@ class Method(NamedTuple):
     def is_auto(self) -> bool:
         return issubclass(self.searcher, JoinedSearch)
 
+    @property
+    def space_title(self) -> str:
+        """Without the arguments that a partial function adds to its name."""
+        return self.space_name.partition("(")[0]
+
     def space(self, shape: Shape) -> Space:
         space = self.make_space(shape)
         if not isinstance(space, Space):

@@ -23,7 +23,7 @@ def load(
     is_pretrained: bool = False,
 ) -> Dataset:
     most_side = LEARNED_SIDE if is_pretrained else USUAL_SIDE
-    given = read(source, options.image_size, options.group, progress, most_side)
+    given = read(source, options.image_size, options.group, progress, most_side, options.label)
     if not options.skip_bad:
         require_sound(given.notes)
     return split(given, options.split_seed, lambda note: say(str(note)), options.test_share)

@@ -17,7 +17,7 @@ from nas_jax.runs.limits import LimitedSpace, limited
 from nas_jax.runs.messages import Trial
 from nas_jax.runs.methods import Method
 from nas_jax.runs.records import Budget, Outcome, Plan, Run
-from nas_jax.runs.trials import TrialRunner
+from nas_jax.runs.trials import TrialRunner, change_of_code
 from nas_jax.searchers import Score
 
 MOST_IDLE_ASKS = 300  # in a row that bring no new candidate
@@ -32,7 +32,7 @@ def search(context: Context, options: SearchOptions, method: Method) -> Outcome:
         budget = Budget(seconds=planning.default_seconds(context.data))
         context.say(f"No budget was given, so this data gets time_budget={budget.seconds:g}")
     is_users = ":" in options.method + method.space_name
-    if is_users and run.plan and context.standing.search_ended:
+    if is_users and run.plan:
         _require_same_code(context, options, method, run.plan)
     if outcome := context.finished(budget):
         return outcome
@@ -67,6 +67,10 @@ def _require_same_code(
     context: Context, options: SearchOptions, method: Method, plan: Plan
 ) -> None:
     """Or the result of a method that has since been edited would pass for that of the new one."""
+    if plan.criterion != method.searcher.criterion and not method.is_auto:
+        raise change_of_code(context.folder)
+    if not context.standing.search_ended:  # so the resume replays it
+        return
     space = _space_of(context, options, method)
     if method.is_auto:
         replay_round(context, options, method, space, plan)
@@ -97,7 +101,7 @@ def _search_evenly(
     runner = TrialRunner(context, plan, budget)
     context.say(
         f"{f'Resuming after {len(runner.records)} trials' if run.plan else 'Searching'} with "
-        f"{options.method} in the space {method.space_name}: {plan.population} agents, "
+        f"{options.method} in the space {method.space_title}: {plan.population} agents, "
         f"{plan.trial_steps} steps a trial, {context.pool.size} workers"
     )
     if context.standing.search_ended is None:

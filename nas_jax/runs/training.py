@@ -36,7 +36,7 @@ from nas_jax.runs.overrides import changed_head, changed_recipe
 from nas_jax.runs.records import Budget, Outcome, best_of
 
 DEFAULT_EPOCHS = 10
-_INHERITED = "split_seed", "group", "test_share", "image_size"
+_INHERITED = "split_seed", "label", "group", "test_share", "image_size"
 # These reach a run's settings through its architecture, recipe and steps.
 _FOLDED_IN = "epochs", "max_steps", "head", "capsule_dim", "preset", "trial"
 # CapProNet's recipe, with the paper's warm restarts.

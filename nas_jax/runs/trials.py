@@ -12,12 +12,20 @@ from nas_jax.errors import InputError, RunError
 from nas_jax.progress import brief, duration
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import Cost, cost_of, layout_of, misfit, too_large
+from nas_jax.runs.folder import Folder
 from nas_jax.runs.messages import Failed, Fit, Fitted, Result, Trial
 from nas_jax.runs.records import Budget, Plan, Record, best_of
 
 MOST_FAILURES = 20  # before any trial has succeeded
 
 Group = tuple[Trial, ...]
+
+
+def change_of_code(folder: Folder) -> InputError:
+    return InputError(
+        f"the method or its space no longer gives the trials and the winner in {folder.path}; undo "
+        "the change to keep that run, or else delete the old code's runs or use another workdir"
+    )
 
 
 class TrialRunner:
@@ -69,7 +77,7 @@ class TrialRunner:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.ids]
         self.ids |= dict(zip(new, itertools.count(self._first_id + len(self.ids))))
         if any(self._logged.get(self.ids[trial], trial) != trial for trial in new):
-            raise self._change_of_code()
+            raise change_of_code(self._context.folder)
         if self._ended:
             return None if all(trial in self.records for trial in new) else self._ended
         allowed = [trial for trial in new if self.ids[trial] < (self._budget.trials or math.inf)]
@@ -87,13 +95,7 @@ class TrialRunner:
         """That every trial which the method once asked for has been asked for again."""
         for trial, record in self.records.items():
             if record.id >= self._first_id and not record.rung and trial not in self.ids:
-                raise self._change_of_code()
-
-    def _change_of_code(self) -> InputError:
-        return InputError(
-            f"the method or its space no longer gives the trials in {self._context.folder.path}; "
-            "undo the change to keep that run, or else delete it or use another workdir"
-        )
+                raise change_of_code(self._context.folder)
 
     def _groups(self, trials: list[Trial], iteration: int) -> list[Group]:
         """Screens out what cannot fit, and gathers the rest by compiled program."""

@@ -51,7 +51,7 @@ def search_round(
         counts = rungs.trials - sum(rungs.promoted), *rungs.promoted
         verb = f"Resuming after {len(runner.records)} trials" if run.plan else "Searching"
         context.say(
-            f"{verb} with auto in the space {method.space_name}: {len(current.starts)} starting "
+            f"{verb} with auto in the space {method.space_title}: {len(current.starts)} starting "
             f"designs, rungs of {', '.join(map(str, counts))} trials, {context.pool.size} workers"
         )
         points: dict[Candidate, Point] = {}
