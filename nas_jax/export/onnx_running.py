@@ -15,7 +15,7 @@ from nas_jax.export.onnx_graph import INPUT, described
 from nas_jax.model import Model
 
 CALIBRATION_IMAGES, CALIBRATION_BATCH = 256, 8
-TIMING_SECONDS = 0.5
+TIMING_SECONDS, MOST_TIMINGS = 0.5, 200
 ERRORS_ONLY = 3
 # Not the scaling of the pixels, the capsule head or the softmax, where 8 bits cost the most.
 QUANTIZED = ["Conv", "Gemm", "Relu", "Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool"]
@@ -36,9 +36,9 @@ def predictor(content: bytes, threads: int = 0) -> Callable[[np.ndarray], np.nda
 def latency_and_accuracy(content: bytes, data: Dataset) -> tuple[float, float]:
     """Milliseconds for one image on one thread, and the accuracy on the validation split."""
     alone, image = predictor(content, threads=1), data.images[data.validation[:1]]
-    seconds: list[float] = []
-    while sum(seconds) < TIMING_SECONDS or len(seconds) < 3:
-        seconds.append(timeit.timeit(lambda: alone(image), number=1))
+    timer = timeit.Timer(lambda: alone(image))
+    repeats = np.clip(TIMING_SECONDS / min(timer.repeat(2, 1)), 3, MOST_TIMINGS)
+    seconds = timer.repeat(int(repeats), 1)
     predict, parts = predictor(content), chunks(data.images, data.validation, 2**18)
     guesses = np.concatenate([predict(data.images[rows]).argmax(1) for rows in parts])
     return 1000 * float(np.median(seconds)), float(np.mean(guesses == data.labels[data.validation]))

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -145,8 +145,6 @@ class Model:
         label: str | None = None,
     ) -> Evaluation:
         """Scores what `predict` labels, less the images that the model was trained or chosen on."""
-        from sklearn.metrics import confusion_matrix
-
         parts = []
         for chunk in self._chunks(source, True, skip_bad, progress, label):
             hashed = chunk.images.astype(self.scale.dtype) if self.from_files else chunk.images
@@ -161,8 +159,8 @@ class Model:
             raise InputError(
                 f"the model was trained or selected on all {len(prints)} of these images"
             )
-        classes = range(len(self.class_names))
-        counts: Any = confusion_matrix(labels[rows], guesses[rows], labels=classes)
+        counts = np.zeros((len(self.class_names),) * 2, int)
+        np.add.at(counts, (labels[rows], guesses[rows]), 1)  # scikit-learn takes a second to import
         accuracy, left_out = float(counts.trace() / len(rows)), len(prints) - len(rows)
         return Evaluation(accuracy, len(rows), left_out, self.class_names, counts.tolist())
 
