@@ -12,6 +12,7 @@ from nas_jax import InputError
 from nas_jax.architecture import Recipe, lay_out
 from nas_jax.runs.auto.rounds import CPU_SPEED
 from nas_jax.runs.estimates import step_work
+from nas_jax.runs.folder import Folder
 from nas_jax.runs.messages import Fit, Ready, Result
 from nas_jax.searchers import JoinedSearch, Score, modern_space
 from nas_jax.searchers.screen import Screen
@@ -342,3 +343,18 @@ def test_a_winner_that_wins_again_carries_on_from_the_saved_model(world, tmp_pat
 def test_trials_too_long_for_the_time_are_refused_after_the_first_timing(tmp_path):
     with pytest.raises(InputError, match="too short for even one trial"):
         auto(tmp_path, noise(20_000), trial_epochs=50, time_budget=60)
+
+
+def test_a_round_has_the_same_trials_when_it_resumes_on_another_platform(monkeypatch, tmp_path):
+    def trials(workdir):
+        return sorted((x.id, x.architecture, x.steps) for x in Folder(workdir).trials.read())
+
+    instant_pool.install(monkeypatch)
+    nas_jax.search(workdir=tmp_path, max_trials=12, progress=None)
+    unbroken, log = trials(tmp_path), tmp_path / "trials.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:1]))
+    for name in "result.json", "standing.json":
+        (tmp_path / name).unlink()
+    instant_pool.install(monkeypatch, found=Ready("gpu", "a GPU", 1, 2**36))
+    nas_jax.search(workdir=tmp_path, max_trials=12, progress=None)
+    assert trials(tmp_path) == unbroken

@@ -69,12 +69,15 @@ def test_twelve_bits_and_sixteen_are_not_confused(tmp_path, dtype, is_sparse):
                 model.predict(given)
         assert len(model.predict(own[50:] // 2).labels) == 10
 
+    assert model_of(twelve).predict(save(tmp_path / "dark" / "a.png", picture(0) // 30)).labels
     with_a_hot_pixel = twelve[50:51].copy()
     with_a_hot_pixel[0, 0, 0] = 2**15
     assert len(model_of(twelve).predict(with_a_hot_pixel).labels) == 1
-    for name, image in ("a.tif", 16 * twelve[0]), ("b.tif", twelve[1]), ("c.tif", twelve[2]):
+    for name, image in ("a.tif", 16 * twelve[0]), ("b.tif", twelve[1]), ("c.tif", twelve[2] // 16):
         tifffile.imwrite(tmp_path / name, image[..., 0])
-    assert model_of(twelve).predict(tmp_path, skip_bad=True).images == ["b.tif", "c.tif"]
+    assert model_of(twelve).predict(f"{tmp_path}/*.tif", skip_bad=True).images == [
+        f"{tmp_path}/b.tif"
+    ]
 
 
 def test_the_command_streams_files_and_names_the_bad_ones_last(tmp_path, monkeypatch, capsys):

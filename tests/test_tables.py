@@ -132,12 +132,15 @@ def test_a_chosen_column_of_labels_serves_every_verb(tmp_path, rows):
     assert set(run.classes) == set(CLASSES)
     assert "--label=&#39;Final diagnosis&#39;" in (tmp_path / "run" / "report.html").read_text()
 
+    two = table(tmp_path, f"Image file,Patient ID,Category,Class\n{text}", "two.csv")
+    assert len(nas_jax.predict(tmp_path / "run", two).labels) == len(rows)
     other = table(tmp_path, f"Image file,Patient ID,Finding,Reader\n{text}", "other.csv")
     for given, label in (sheet, None), (other, "Finding"), (tmp_path / "photos", None):
         assert nas_jax.evaluate(tmp_path / "run", given, label=label).accuracy == run.test_accuracy
     for given, options, cause in (
         (other, {}, "choose the column of labels with --label; the table has 'Image file'"),
         (other, {"label": "Diagnosis"}, "columns are .*'Finding'"),
+        (two, {}, "'Class' differ; choose one with --label"),
         (sheet, {"group": "patient"}, "the table has .*'Patient ID'"),
         (tmp_path / "photos", {"label": "Finding"}, "not a table"),
         ("digits", {"label": "Finding"}, "not a table"),

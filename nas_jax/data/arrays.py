@@ -52,14 +52,18 @@ class Archive(np.lib.npyio.NpzFile):
 
 
 def _open_numpy(path: Path) -> Mapping[str, Any]:
-    """A lone array is mapped, so that prediction need not hold it all."""
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    loaded = np.load(path, allow_pickle=False)
     if isinstance(loaded, np.ndarray):
         return {"x_train": loaded}
     return Archive(path.open("rb"), own_fid=True)
 
 
-READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {".amat": read_amat}
+def _map_npy(path: Path) -> Mapping[str, Any]:
+    """So that prediction need not hold it all."""
+    return {"x_train": np.lib.format.open_memmap(path, "r")}
+
+
+READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {".amat": read_amat, ".npy": _map_npy}
 """By suffix; any other file is taken for NumPy's. Each gives arrays as the file names them."""
 
 

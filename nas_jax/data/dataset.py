@@ -31,7 +31,7 @@ class PixelScale(msgspec.Struct, frozen=True):
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     lowest: float | None = None
-    low_peak: float = 0.0  # which all but a hundredth of the images reach
+    lowest_peak: float = 0.0
 
     @property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -57,28 +57,27 @@ class PixelScale(msgspec.Struct, frozen=True):
             tuple(sample.mean(1).tolist()),
             tuple(np.where(deviation > 1e-30, deviation, 1.0).tolist()),
             float(sample.min()),
-            float(np.quantile(peaks, 0.01)),
+            float(peaks.min()),
         )
 
-    def is_too_bright(self, image: np.ndarray) -> bool:
-        """As a whole, and not through a hot pixel. Bytes have only one scale."""
-        if (
-            image.dtype == np.uint8
-            or not np.abs(image).max() > DEPTH_MISMATCH * self.highest_peak > 0
-        ):
+    def is_of_another_depth(self, image: np.ndarray) -> bool:
+        """Far dimmer than every training image, or far brighter, and not through a hot pixel."""
+        if image.dtype == np.uint8:  # which has only one scale
             return False
+        if not (peak := float(np.abs(image).max())) > DEPTH_MISMATCH * self.highest_peak > 0:
+            return 0 < peak < self.lowest_peak / DEPTH_MISMATCH
         usual = np.mean(np.square(self.mean) + np.square(self.deviation))
         return bool(np.square(image, dtype=float).mean() > DEPTH_MISMATCH**2 * usual)
 
-    def require_match(self, images: Pixels, name: str) -> None:
+    def require_match(self, images: Pixels, name: str, is_depth_known: bool = False) -> None:
         """Catches pixels that were rescaled on one side only, which would silently score badly."""
         peaks = _peaks(images, np.arange(len(images)))
-        typical = images[int(np.argsort(peaks)[len(peaks) // 2])]
         too_bright = np.median(peaks) > SCALE_MISMATCH * self.highest_peak > 0
-        least = 0 if images.dtype == np.uint8 else self.low_peak / DEPTH_MISMATCH
-        if images.dtype.kind == "f" or images.dtype != self.dtype:  # or they may only be dark
-            least = max(least, self.median_peak / SCALE_MISMATCH)
-        if too_bright or self.is_too_bright(typical) or 0 < peaks.max() < least:
+        # Small whole numbers of the training type may only be dark images.
+        is_suspect = images.dtype.kind == "f" or images.dtype != self.dtype
+        too_dim = is_suspect and 0 < peaks.max() < self.median_peak / SCALE_MISMATCH
+        typical = images[int(np.argsort(peaks)[len(peaks) // 2])]
+        if too_bright or too_dim or (not is_depth_known and self.is_of_another_depth(typical)):
             raise InputError(
                 f"the pixels of {name} reach {peaks.max():g} but those of the training images "
                 f"reach {self.highest_peak:g}; give both on one scale"

@@ -114,7 +114,9 @@ def _from_files(
                 images[len(kept)] = _conformed(decoded.pixels, form)
                 kept.append(place)
         if kept:
-            form.scale.require_match(images := images[: len(kept)], "the files")
+            form.scale.require_match(
+                images := images[: len(kept)], "the files", is_depth_known=True
+            )
             names, origins = [entries[x].file.name for x in kept], [entries[x].split for x in kept]
             yield Chunk(names, images, labels[kept] if with_labels else labels, np.array(origins))
     decoder.close()
@@ -133,10 +135,10 @@ def _depth_fault(pixels: np.ndarray, scale: PixelScale) -> str | None:
         return "the model was trained on rescaled values; give it arrays that are scaled likewise"
     if pixels.dtype == np.uint16 and scale.dtype == "uint8" and pixels.max() < FULL_RANGE_PEAK:
         return f"its 16-bit values reach only {pixels.max()}, but the model takes 8-bit images"
-    if scale.dtype != "uint8" and scale.is_too_bright(pixels):
+    if scale.dtype != "uint8" and scale.is_of_another_depth(pixels):
         return (
             f"its values reach {pixels.max():g} but those of the training images reach "
-            f"{scale.highest_peak:g}; give both on one scale"
+            f"{scale.lowest_peak:g} to {scale.highest_peak:g}; give both on one scale"
         )
     return None
 

@@ -36,12 +36,12 @@ class Table(NamedTuple):
     def named(self, name: str | None) -> int | None:
         return self.headed((re.escape(_plain(name)),)) if name else None
 
-    def headed(self, patterns: tuple[str, ...]) -> int | None:
+    def headed(self, patterns: tuple[str, ...], advice: str = "rename or delete one") -> int | None:
         for pattern in patterns:
             places = [at for at, head in enumerate(self.heads) if _is(pattern, head)]
             if len({tuple(self.column(place)) for place in places}) > 1:
                 names = quoted([self.heads[place] for place in places])
-                raise InputError(f"the table's columns {names} differ; rename or delete one")
+                raise InputError(f"the table's columns {names} differ; {advice}")
             if places:
                 return places[0]
         return None
@@ -56,8 +56,8 @@ def read_table(
     grouped, labelled = table.named(group), table.named(label or usual_label)
     if labelled is None and label:
         raise InputError(f"label={label}: the table's columns are {quoted(table.heads)}")
-    if labelled is None:
-        labelled = table.headed(LABEL_HEADS)
+    if labelled is None and with_labels:
+        labelled = table.headed(LABEL_HEADS, "choose one with --label")
     split_column = _split_column(table, labelled)
     taken = table.path_column, grouped, split_column
     if not with_labels:
@@ -162,7 +162,8 @@ def _is_of_splits(cells: Sequence[str]) -> bool:
 
 def _split_column(table: Table, labelled: int | None) -> int | None:
     if (place := table.headed(("split",))) is None:
-        others = set(range(len(table.heads))) - {table.path_column, labelled}
+        labels = (at for at, head in enumerate(table.heads) if _is("|".join(LABEL_HEADS), head))
+        others = set(range(len(table.heads))) - {table.path_column, labelled, *labels}
         place = next((at for at in sorted(others) if _is_of_splits(table.column(at))), None)
     for number, cell in zip(table.rows, [] if place is None else table.column(place), strict=False):
         if not split_named(cell):

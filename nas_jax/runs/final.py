@@ -11,7 +11,7 @@ from nas_jax.options import SearchOptions
 from nas_jax.progress import duration
 from nas_jax.runs import planning
 from nas_jax.runs.auto.phases import final_phases
-from nas_jax.runs.auto.rounds import WORKER_START_SECONDS, forecast_for
+from nas_jax.runs.auto.rounds import WORKER_START_SECONDS, forecast_of
 from nas_jax.runs.context import Context
 from nas_jax.runs.delivery import Trained, deliver, for_devices, score, train_long
 from nas_jax.runs.estimates import cold_seconds
@@ -152,8 +152,8 @@ def _final_training(
     size, current = candidate.recipe.batch_size, plan.rounds[-1] if plan.rounds else None
     steps = planning.final_steps(context, options, budget, size, plan.trial_steps)
     if current and not context.asked_steps(size):
-        work = math.inf if budget.seconds else current.final_work
-        steps = round(forecast_for(context, work, current.devices).final_images(candidate) / size)
+        planned = replace(current, final_work=math.inf) if budget.seconds else current
+        steps = round(forecast_of(context, planned).final_images(candidate) / size)
     trial = Trial(candidate, steps, winner.id if current else None)
     # A training that one time budget cut short must not stand in for that of a larger one.
     checkpoint = f"final-{trial.digest()}-{budget.seconds or 0:g}"

@@ -54,6 +54,7 @@ class Round(msgspec.Struct, frozen=True):
     timing: Timing | None  # if there is a time budget
     standards: Standards = Standards()  # of the screen
     heeds_ignored_classes: bool = True  # in trials; a few steps of a new head miss some by chance
+    is_cpu: bool | None = None  # where it was planned, which sets the units of work
 
 
 class Plan(msgspec.Struct, frozen=True):

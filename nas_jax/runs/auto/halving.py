@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nas_jax.architecture import Candidate
 from nas_jax.runs.auto.forecast import measured_error
-from nas_jax.runs.auto.rounds import TRIALS_IN_FINAL, forecast_for
+from nas_jax.runs.auto.rounds import TRIALS_IN_FINAL, forecast_of
 from nas_jax.runs.auto.rungs import CYCLE_GROWTH
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
@@ -39,7 +39,7 @@ class Halving(TrialRunner):
         self._trial_epochs = trial_epochs
         self._round, self._number = plan.rounds[-1], len(plan.rounds) - 1
         self._starts = [space.candidate(point) for point in self._round.starts]
-        self._forecast = forecast_for(context, self._round.final_work, self._round.devices)
+        self._forecast = forecast_of(context, self._round)
         super().__init__(context, plan, budget, self._round.first_trial)
 
     def first_trial(self, candidate: Candidate) -> Trial:

@@ -142,6 +142,7 @@ class Planner:
             timing=timing,
             standards=forecast.standards,
             heeds_ignored_classes=forecast.heeds_ignored_classes,
+            is_cpu=forecast.is_cpu,
         )
 
     @functools.cached_property
@@ -194,6 +195,14 @@ class Planner:
         if self.context.backbone:
             return TuningDesigner(self.space, forecast, self.context.machine.memory)
         return Designer(self.space, forecast) if isinstance(self.space.inner, ModernSpace) else None
+
+
+def forecast_of(context: Context, planned: Round) -> Forecast:
+    """As it was planned, so that its trials are the same on another platform."""
+    forecast = forecast_for(context, planned.final_work, planned.devices)
+    return (
+        forecast if planned.is_cpu is None else dataclasses.replace(forecast, is_cpu=planned.is_cpu)
+    )
 
 
 def forecast_for(context: Context, work: float, devices: int) -> Forecast:

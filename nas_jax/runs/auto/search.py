@@ -9,7 +9,7 @@ from nas_jax.architecture import Candidate
 from nas_jax.options import SearchOptions
 from nas_jax.runs import planning
 from nas_jax.runs.auto.halving import Halving
-from nas_jax.runs.auto.rounds import Planner, forecast_for
+from nas_jax.runs.auto.rounds import Planner, forecast_of
 from nas_jax.runs.context import Context
 from nas_jax.runs.estimates import misfit
 from nas_jax.runs.limits import LimitedSpace
@@ -130,7 +130,7 @@ def _score(record: Record, current: Round) -> Score:
 
 def _outlook(context: Context, space: Space, current: Round) -> Outlook:
     """A point must cost no more than a trial can afford, and be forecast near the best start."""
-    forecast = forecast_for(context, current.final_work, current.devices)
+    forecast = forecast_of(context, current)
     starts = [space.candidate(point) for point in current.starts]
     most_work = DEAREST_TRIAL * current.trial_work / forecast.fewest_steps
     most_error = WORST_FORECAST * min(map(forecast.final_error, starts), default=math.inf)
