@@ -4,7 +4,7 @@
 
 Needs the `experiments` extra. The CPU size shrinks each backbone, the data and every number of
 epochs in proportion. All its tables are estimated at 40 minutes on two cores.
-docs/papers.md has figures. `--preset=paper` is for a GPU.
+docs/results.md has figures. `--preset=paper` is for a GPU.
 """
 
 import itertools

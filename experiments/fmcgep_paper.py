@@ -2,8 +2,8 @@
 
     python -m experiments.fmcgep_paper --preset=cpu
 
-Needs the `experiments` extra. The CPU size takes about twenty minutes on two cores, and
-docs/papers.md has its figures. `--preset=paper` is 20 generations of 20, for a GPU.
+Needs the `experiments` extra. The CPU size takes about five minutes a seed on MNIST, on two
+cores, and docs/results.md has its figures. `--preset=paper` is 20 generations of 20, for a GPU.
 """
 
 import functools

@@ -2,8 +2,8 @@
 
     python -m experiments.gsa_paper --preset=cpu
 
-Needs the `experiments` extra. The CPU size takes about 25 minutes on two cores, and
-docs/papers.md has its figures. `--preset=paper` is ten searches a data set, for a GPU.
+Needs the `experiments` extra. The CPU size takes about five minutes a data set and seed on two
+cores, and docs/results.md has its figures. `--preset=paper` is ten seeds, for a GPU.
 """
 
 import functools
