@@ -1,6 +1,6 @@
 """The CapProNet paper's tables and curves: warm restarts against a step schedule.
 
-    python -m experiments.capsule_paper --preset=cpu --tables=pairings --seeds=3
+    python -m experiments.capsule_paper --preset=cpu --tables=pairings --seeds=5
 
 Needs the `experiments` extra. The CPU size shrinks each backbone, the data and every number of
 epochs in proportion. All its tables are estimated at 40 minutes on two cores.

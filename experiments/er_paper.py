@@ -2,7 +2,7 @@
 
     python -m experiments.er_paper --preset=cpu --datasets=tf_flowers,vegetables.npz,cifar10
 
-Needs the `experiments` extra. The CPU size takes under 25 minutes for three sets on two cores, and
+Needs the `experiments` extra. The CPU size takes about half an hour for three sets on two cores;
 docs/papers.md has its figures. With `--results=FILE`, trainings that are in it are not repeated.
 """
 

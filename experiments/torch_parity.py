@@ -1,6 +1,6 @@
 """One small ResNet with the capsule head, trained by the paper's recipe here and in PyTorch.
 
-    python -m experiments.torch_parity --datasets=cifar10 --seeds=3
+    python -m experiments.torch_parity --datasets=cifar10 --seeds=5
 
 Needs the `experiments` and `torch` extras, and about three minutes on two cores. Our side is a row
 of `capsule_paper`'s pairings, which is not trained again if it is in the same workdir. The means

@@ -2,7 +2,7 @@
 
     python -m experiments.verb_speed --data=cifar10.npz
 
-About six minutes on two cores. Each is a whole process with empty caches, and docs/benchmarks.md
+Under five minutes on two cores. Each is a whole process with empty caches, and docs/benchmarks.md
 has the expected times. Needs the `onnx` extra.
 """
 

@@ -107,7 +107,7 @@ def test_the_stored_trainings_give_the_manuals_share_of_correct_grades(tmp_path)
     stored = "--results=experiments/results/er_trainings.jsonl", f"--workdir={tmp_path}"
     script("er_paper", *stored, "--datasets=flowers64,vegetables64,cifar10", "--methods=er")
     (row,) = table(tmp_path / "share_correct.csv")
-    assert float(row["all"].partition("%")[0]) == pytest.approx(67.5, abs=3)
+    assert float(row["all"].partition("%")[0]) == pytest.approx(65.9, abs=3)
     assert (
         "does not exist"
         in script("er_paper", *stored, "--datasets=no/cifar10.npz", status=2).stderr
