@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy.io
 from sklearn.model_selection import train_test_split
 
 from nas_jax import InputError
 from nas_jax.data import read, split
+from nas_jax.data.arrays import READERS
 
 
 def load(source, seed=0, image_size=None):
@@ -227,3 +229,12 @@ def test_bad_files_name_their_fault(arrays, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             load(str(tmp_path / name))
+
+
+def test_a_new_format_of_arrays_needs_only_its_reader(arrays, tmp_path, monkeypatch):
+    monkeypatch.setitem(READERS, ".mat", lambda path: scipy.io.loadmat(path, squeeze_me=True))
+    scipy.io.savemat(tmp_path / "a.mat", {key.title(): x for key, x in arrays.items()})
+    assert load(tmp_path / "a.mat")[0].digest() == load(arrays)[0].digest()
+    (tmp_path / "a.mat").write_text("damaged")
+    with pytest.raises(InputError, match=r"cannot read .* \.mat file"):
+        load(tmp_path / "a.mat")

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from nas_jax import InputError
 from nas_jax.cli import main
 from nas_jax.searchers import RandomSearch, Space, compact_space, paper_space
 from tests import instant_pool
+from tests.scripts import ROOT, table
 
-PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 *MODULES, SCRIPT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^nas-jax .*", PAGE, re.MULTILINE)]
 
@@ -51,6 +53,17 @@ def test_the_manuals_commands_train_a_model(arguments):
     (result,) = Path("runs").glob("*/result.json")
     assert json.loads(result.read_text())["test_accuracy"] > 0.9
     assert sys.path == path
+
+
+@pytest.mark.full
+def test_the_manuals_comparison_pairs_the_method_with_gsa(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    (command,) = re.findall(r"^python (.*)", PAGE, re.MULTILINE)
+    smaller = "--seeds=2", "--population=2", "--iterations=1", "--epochs=1"
+    subprocess.check_call([sys.executable, *shlex.split(command), *smaller])
+    gsa, own, _ = table(Path("runs/first/errors.csv"))
+    assert (own["method"], own["trainings"]) == ("climber:Climber", gsa["trainings"])
+    assert "±" in own["error minus GSA's, paired by seed"]
 
 
 def test_ask_and_tell_by_themselves():
