@@ -34,12 +34,12 @@ def signal_when(arguments, is_time, number):
     """Signals only the driver, and checks that all its processes end. Returns its messages too."""
     process = start(*arguments)
     wait_for(is_time, process)
-    children, began = process.children(recursive=True), time.monotonic()
+    children = wait_for(lambda: process.children(recursive=True), process)  # none, between workers
+    began = time.monotonic()
     process.send_signal(number)
     process.wait()
     seconds = time.monotonic() - began
     _, alive = psutil.wait_procs(children, timeout=3)
-    assert children
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive), alive
     return process.returncode, process.communicate()[1], seconds
 
